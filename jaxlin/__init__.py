@@ -1,0 +1,59 @@
+"""Linear models with any loss: write the loss, and JAX differentiates and solves it."""
+
+from jaxlin import closed_form
+from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.fitting.fit import fit
+from jaxlin.fitting.minimize import minimize
+from jaxlin.fitting.results import Fit, Minimum
+from jaxlin.models.builtin import (
+    l1_logistic,
+    lasso,
+    logistic01,
+    logistic_pm1,
+    ridge,
+    softmax,
+    softmax_reference,
+    squared_error,
+)
+from jaxlin.models.loss import Loss, loss
+from jaxlin.models.model import Model
+from jaxlin.models.penalties import Penalty, l1, l2
+from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
+from jaxlin.solvers.lbfgs import LBFGS
+from jaxlin.solvers.newton import Newton, ProximalNewton
+from jaxlin.solvers.optax import Optax
+from jaxlin.solvers.sampled_newton import SampledNewton
+from jaxlin.solvers.solve import History
+
+__all__ = [
+    "LBFGS",
+    "ConvergenceWarning",
+    "Fit",
+    "GradientDescent",
+    "History",
+    "Loss",
+    "Minimum",
+    "Model",
+    "Newton",
+    "Optax",
+    "Penalty",
+    "ProximalGradient",
+    "ProximalNewton",
+    "RankWarning",
+    "SampledNewton",
+    "Status",
+    "closed_form",
+    "fit",
+    "l1",
+    "l1_logistic",
+    "l2",
+    "lasso",
+    "logistic01",
+    "logistic_pm1",
+    "loss",
+    "minimize",
+    "ridge",
+    "softmax",
+    "softmax_reference",
+    "squared_error",
+]

@@ -1,0 +1,167 @@
+"""Textbook estimators by direct linear algebra. They share no solver code with the engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import ArrayLike, NDArray
+
+from jaxlin.core.arguments import number
+from jaxlin.data import checks
+from jaxlin.data.labels import encode
+from jaxlin.data.linear_predictor import linear_predictor
+
+__all__ = ["Discriminant", "Regression", "lda", "ols", "ridge"]
+
+Floats = NDArray[np.float64]
+
+RANK_TOLERANCE = 1e-13  # for singular values, once each column has unit norm before centring
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """``coef`` has shape (p,), or (p, T) for T targets."""
+
+    coef: Floats
+    intercept: Any
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """``X @ coef + intercept``"""
+        return linear_predictor(X, self.coef, self.intercept)
+
+    predict = decision_function
+
+
+@dataclass(frozen=True, eq=False)
+class Discriminant:
+    """``coef`` (p, K-1) and ``intercept`` (K-1,) give the log odds against the last class."""
+
+    coef: Floats
+    intercept: Floats
+    classes: NDArray[Any]
+    priors: Floats
+    means: Floats
+    """One row for each class."""
+    covariance: Floats
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """The log odds of each class but the last against the last."""
+        return linear_predictor(X, self.coef, self.intercept)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        scores = np.pad(self.decision_function(X), ((0, 0), (0, 1)))
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        return self.classes[self.predict_proba(X).argmax(axis=1)]
+
+
+def ols(
+    X: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, intercept: bool = True
+) -> Regression:
+    """Least squares by SVD. If the columns are dependent, ``coef`` has the least norm."""
+    return ridge(X, y, 0.0, weights=weights, intercept=intercept)
+
+
+def ridge(
+    X: ArrayLike,
+    y: ArrayLike,
+    lam: float,
+    *,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+) -> Regression:
+    """The solution of ``(X'X + lam*I) coef = X'y``, with X and y centred if there is an intercept.
+
+    ``X'X`` is never formed, so no precision is lost, and nothing of size p x p is if p > n.
+    """
+    lam = number("lam", lam)
+    X, w = _read(X, weights)
+    y = checks.per_row("y", checks.as_numbers("y", y), len(X)).astype(float, copy=False)
+    checks.require_finite("y", y, w)
+    X, targets, w = X[w > 0], y.reshape(len(y), -1)[w > 0], w[w > 0]
+    root = np.sqrt(w)[:, None]
+    size = np.linalg.norm(root * X, axis=0)
+    x_mean, y_mean = (_mean(a, w) * bool(intercept) for a in (X, targets))
+    A, b = root * (X - x_mean), root * (targets - y_mean)
+    coef = _ridge(A, b, lam) if lam else _least_squares(A, b, size)
+    constant = y_mean - x_mean @ coef
+    return Regression(coef, constant) if y.ndim == 2 else Regression(coef[:, 0], float(constant[0]))
+
+
+def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
+    """Linear discriminant analysis: Gaussian classes with one covariance, pooled over n - K."""
+    X, _ = _read(X, None)
+    index, (classes, _) = encode(checks.per_row("y", checks.as_array("y", y), len(X)), None, None)
+    n, K = len(X), len(classes)
+    if n <= K:
+        raise ValueError(f"a pooled covariance needs more rows than classes, not {n} and {K}")
+    counts = np.bincount(index)
+    means = np.stack([_mean(X[index == k], np.ones(counts[k])) for k in range(K)])
+    scatter = (X - means[index]) / np.sqrt(n - K)
+    size = np.linalg.norm(X, axis=0) / np.sqrt(n)
+    size[size == 0] = 1
+    _, s, vt = _reduced_svd(scatter / size)
+    contrasts = ((means[:-1] - means[-1]) / size).T
+    if abs(contrasts - vt.T @ (vt @ contrasts)).max(initial=0) > 1e-9:
+        raise ValueError(
+            "the pooled covariance is singular in a direction that separates the classes, as when "
+            "p > n - K or a column is constant within each class; drop columns, or fit "
+            "jl.softmax + jl.l2(1)"
+        )
+    coef = vt.T @ (vt @ contrasts / s[:, None] ** 2) / size[:, None]
+    midpoints = (means[:-1] + means[-1]).T / 2
+    intercept = np.log(counts[:-1] / counts[-1]) - (midpoints * coef).sum(axis=0)
+    return Discriminant(coef, intercept, classes, counts / n, means, scatter.T @ scatter)
+
+
+def _read(X: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
+    X = checks.as_matrix(X).astype(float, copy=False)
+    if not len(X):
+        raise ValueError("X has no rows, so there is nothing to fit")
+    w = checks.as_weights(weights, len(X))
+    checks.require_finite("X", X, w)
+    return X, np.ones(len(X)) if w is None else w
+
+
+def _mean(values: Floats, w: Floats) -> Floats:
+    """Taken about the first row, which makes it exact for a constant column."""
+    return values[0] + w @ (values - values[0]) / w.sum()
+
+
+def _reduced_svd(A: Floats) -> tuple[Floats, Floats, Floats]:
+    u, s, vt = np.linalg.svd(A, full_matrices=False)
+    keep = s > RANK_TOLERANCE
+    return u[:, keep], s[keep], vt[keep]
+
+
+def _least_squares(A: Floats, b: Floats, size: Floats) -> Floats:
+    """The rank is judged on columns divided by ``size``, so that it does not depend on units."""
+    size = np.where(size > 0, size, 1.0)
+    u, s, vt = _reduced_svd(A / size)
+    scaled = vt.T @ (u.T @ b / s[:, None])
+    coef = scaled / size[:, None]
+    # Only columns that take part in a dependence can be traded against one another.
+    free = 1 - (vt**2).sum(axis=0) > 1e-12
+    if free.any():
+        _, s, rows = np.linalg.svd(vt[:, free], full_matrices=False)
+        rows = rows[s > 0.5]
+        coef[free] = _shortest(rows * size[free], rows @ scaled[free])
+    return coef
+
+
+def _ridge(A: Floats, b: Floats, lam: float) -> Floats:
+    n, p = A.shape
+    if p > n:  # the coefficients and the residuals over sqrt(lam) together have the least norm
+        return _shortest(np.hstack([A, np.sqrt(lam) * np.eye(n)]), b)[:p]
+    q, r = np.linalg.qr(np.vstack([A, np.sqrt(lam) * np.eye(p)]))
+    return scipy.linalg.solve_triangular(r, q[:n].T @ b)
+
+
+def _shortest(A: Floats, b: Floats) -> Floats:
+    """The least-norm solution of ``A @ x = b``. Sorting and pivoting make units harmless."""
+    order = np.argsort(-abs(A).max(axis=0, initial=0))
+    q, r, pivots = scipy.linalg.qr(A.T[order], mode="economic", pivoting=True)
+    return (q @ scipy.linalg.solve_triangular(r, b[pivots], trans="T"))[np.argsort(order)]

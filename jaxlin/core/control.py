@@ -1,0 +1,52 @@
+"""Control flow that lets one solver run inside a trace or on the host.
+
+A small problem is solved by one compiled program. On a large one, the same solver code runs in
+NumPy between compiled passes over the data, which lets threads share each pass and compiles only
+the pieces that the fit turns out to need.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or scalar on the host, a JAX tracer inside a compiled program."""
+
+T = TypeVar("T")
+
+EPSILON = float(np.finfo(np.float64).eps)
+TINY = 1e-300  # keeps 0/0 at 0; XLA flushes subnormal numbers to zero
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(array: Array) -> Any:
+    """``jax.numpy`` for a tracer, otherwise ``numpy``."""
+    return jnp if isinstance(array, jax.core.Tracer) else np
+
+
+def while_loop(proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+    if is_traced(state):
+        return jax.lax.while_loop(proceed, body, state)
+    while proceed(state):
+        state = body(state)
+    return state
+
+
+def cond(predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """Compute one of two results."""
+    if isinstance(predicate, jax.core.Tracer):
+        return jax.lax.cond(predicate, if_true, if_false)
+    return if_true() if predicate else if_false()
+
+
+def select(predicate: Array, if_true: T, if_false: T) -> T:
+    """Keep one of two pytrees that are both at hand."""
+    if isinstance(predicate, jax.core.Tracer):
+        return jax.tree.map(lambda a, b: jnp.where(predicate, a, b), if_true, if_false)
+    return if_true if predicate else if_false

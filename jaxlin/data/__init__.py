@@ -1,0 +1,1 @@
+"""Checked input, and sums over its rows."""

@@ -1,0 +1,119 @@
+"""Turning what users pass into arrays, or saying what is wrong with it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlin.core.control import is_traced
+
+SCAN_ELEMENTS = 2**20  # how much of an array is searched for NaN at a time
+
+
+def as_array(name: str, values: Any) -> NDArray[Any]:
+    """``values`` in NumPy, without a copy where it already is."""
+    if type(values) is np.ndarray:
+        return values
+    if values is None:
+        raise TypeError(f"{name} is None; pass an array")
+    if not isinstance(values, list | tuple) and is_traced(values):
+        raise TypeError(f"{name} is traced, but jaxlin cannot run under jax.jit, vmap or grad")
+    if type(values).__module__.startswith("scipy.sparse"):
+        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        where = _place(np.argwhere(np.ma.getmaskarray(values))[0])
+        raise ValueError(f"{name} has a masked entry at {where}; fill it or drop the row")
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def as_numbers(name: str, values: Any) -> NDArray[Any]:
+    """A real array. Its type is kept, since converting a large one would copy it."""
+    array = as_array(name, values)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "cmM":
+        found = "complex numbers" if array.dtype.kind == "c" else "dates or durations"
+        raise TypeError(f"{name} holds {found}; convert them to real numbers")
+    if array.dtype.kind in "US":
+        raise TypeError(f"{name} holds text, such as {array.ravel()[:1].tolist()}, not numbers")
+    try:
+        return array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold only numbers: {error}") from None
+
+
+def as_matrix(X: Any) -> NDArray[Any]:
+    X = as_numbers("X", X)
+    if X.ndim == 1:
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {X.shape}; "
+            "use X.reshape(-1, 1) for one column or X.reshape(1, -1) for one row"
+        )
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}")
+    return X
+
+
+def per_row(name: str, values: NDArray[Any], n: int) -> NDArray[Any]:
+    """``values`` with one entry or one row for each row of X. A lone column becomes a vector."""
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one entry for each row, not shape {values.shape}")
+    if len(values) != n:
+        raise ValueError(f"{name} has {len(values)} rows but X has {n}")
+    if values.shape[1:] == (0,):
+        raise ValueError(f"{name} has no columns")
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def as_weights(weights: Any, n: int) -> NDArray[np.float64] | None:
+    if weights is None:
+        return None
+    weights = per_row("weights", as_numbers("weights", weights), n).astype(float, copy=False)
+    if weights.ndim != 1:
+        raise ValueError(f"weights must have one entry for each row, not shape {weights.shape}")
+    require_finite("weights", weights)
+    if weights.min() < 0:
+        row = weights.argmin()
+        raise ValueError(f"weights must not be negative, but row {row} has {weights[row]:g}")
+    if weights.max() == 0:
+        raise ValueError("weights are all zero, so there is nothing to fit")
+    return weights
+
+
+def as_offset(
+    offset: Any, n: int, outputs: tuple[int, ...], weights: NDArray[Any] | None = None
+) -> NDArray[np.float64] | None:
+    """An offset shaped like the ``n`` etas. One number a row is added to all its outputs."""
+    if offset is None:
+        return None
+    offset = as_numbers("offset", offset).astype(float, copy=False)
+    offset = per_row("offset", np.full(n, offset) if offset.ndim == 0 else offset, n)
+    if offset.shape[1:] not in ((), outputs):
+        raise ValueError(f"offset has shape {offset.shape} but eta has shape {(n, *outputs)}")
+    require_finite("offset", offset, weights)
+    if outputs and offset.ndim == 1:
+        return np.broadcast_to(offset[:, None], (n, *outputs))
+    return offset
+
+
+def require_finite(name: str, values: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
+    """Name the first NaN or infinity. Rows of weight zero may hold anything."""
+    if values.dtype.kind != "f" or not values.size:
+        return
+    step = max(1, SCAN_ELEMENTS // values[0].size)
+    for first in range(0, len(values), step):
+        finite = np.isfinite(values[first : first + step])
+        if weights is not None:
+            finite[weights[first : first + step] == 0] = True
+        if not finite.all():
+            index = np.argwhere(~finite)[0]
+            index[0] += first
+            found = "NaN" if np.isnan(values[tuple(index)]) else "infinity"
+            raise ValueError(f"{name} has {found} at {_place(index)}; fill it or drop the row")
+
+
+def _place(index: NDArray[Any]) -> str:
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))

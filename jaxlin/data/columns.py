@@ -1,0 +1,71 @@
+"""The weighted mean and standard deviation of each column."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+
+from jaxlin.core.control import Array
+from jaxlin.data.block import Frame
+from jaxlin.data.checks import require_finite
+from jaxlin.data.matrix import COMPACT_ELEMENTS, Matrix
+from jaxlin.data.rows import Batch, Observed, Rows, sample_index
+
+SAMPLE_ROWS = 512  # gives each spread to about 3%, and a solver needs only its magnitude
+SAFE_SPREAD = 1e140  # beyond this, or below its inverse, squares leave the range of float64
+
+
+class Moments(NamedTuple):
+    mean: Array
+    sd: Array
+
+
+def column_moments(matrix: Matrix, weights: NDArray[Any] | None, *, exact: bool) -> Moments:
+    """From a sample unless ``exact``. Either way, ``sd`` is zero only for a constant column."""
+    X = matrix.X
+    live = None if weights is None or weights.all() else np.flatnonzero(weights)
+    n = len(X) if live is None else len(live)
+    complete = n <= 2 * SAMPLE_ROWS or n * X.shape[1] <= COMPACT_ELEMENTS
+    index: Any = slice(None) if complete else sample_index(n, SAMPLE_ROWS)
+    index = index if live is None else live[index]
+    moments = _moments(X, index, weights)
+    if not complete and (exact or weights is not None or not moments.sd.all()):
+        moments = _corrected(moments, matrix, weights)
+    if not np.isfinite(moments.sd).all():
+        require_finite("X", X, weights)
+        raise ValueError("X has values too large to square in float64; rescale its columns")
+    return moments
+
+
+def _moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> Moments:
+    X = X[index]
+    share = (
+        np.full(len(X), 1 / len(X)) if weights is None else weights[index] / weights[index].sum()
+    )
+    origin = X[share.argmax()].astype(float)  # makes a constant column exactly zero
+    mean, sd = np.empty_like(origin), np.empty_like(origin)
+    width = max(1, COMPACT_ELEMENTS // len(X))
+    for first in range(0, len(origin), width):
+        columns = slice(first, first + width)
+        deviations = X[:, columns] - origin[columns]
+        mean[columns] = shift = share @ deviations
+        sd[columns] = np.sqrt(abs(share @ (deviations * deviations) - shift**2))
+        if not (1 / SAFE_SPREAD < sd[columns].min() and sd[columns].max() < SAFE_SPREAD):
+            reach = np.maximum(abs(deviations).max(axis=0), np.finfo(float).tiny)
+            sd[columns] = reach * np.sqrt(share @ ((deviations - shift) / reach) ** 2)
+    return Moments(origin + mean, sd)
+
+
+def _sums(batch: Batch) -> tuple[Array, Array]:
+    weights = batch.weigh(1.0 * batch.live)
+    return batch.design.pull(weights), batch.design.squared().pull(weights)
+
+
+def _corrected(rough: Moments, matrix: Matrix, weights: NDArray[Any] | None) -> Moments:
+    """One pass over all rows, about the rough moments so that nothing cancels."""
+    scale = np.where(rough.sd > 0, rough.sd, 1.0)
+    frame = Frame(rough.mean, 1 / scale, intercept=True)
+    first, second = Rows.of(matrix, Observed(None, weights, None), frame).total(Partial(_sums))
+    shift, square = first[:-1] / first[-1], second[:-1] / first[-1]
+    return Moments(rough.mean + scale * shift, scale * np.sqrt(abs(square - shift**2)))

@@ -1,0 +1,94 @@
+"""Which columns depend on others, and how to make the rest orthogonal."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+from jaxlin.core.control import Array
+
+# A column whose part outside the span of the others is below this share of its size is there only
+# by rounding. Rounding the data once leaves 1e-16; NIST's hardest regression has 1e-9.
+DEPENDENT = 1e-13
+NEGLIGIBLE = 1e-9  # a smaller part in a dependence is rounding error
+PANEL_ROWS = 4096
+
+
+class Dependence(NamedTuple):
+    """A pivoted QR factorisation: ``Z[:, kept] = Q @ factor`` and ``Z[:, dropped]`` is
+    ``Z[:, kept] @ combination``."""
+
+    kept: NDArray[np.intp]
+    dropped: NDArray[np.intp]
+    factor: Array
+    combination: Array
+
+    @property
+    def involved(self) -> NDArray[np.intp]:
+        """The columns that take part in any dependence."""
+        return np.union1d(self.dropped, self.kept[self.combination.any(axis=1)])
+
+    def folded(self, theta: Array) -> Array:
+        """Coefficients (last axis) with the same effect that use only the kept columns."""
+        result = np.zeros_like(theta)
+        result[:, self.kept] = theta[:, self.kept] + theta[:, self.dropped] @ self.combination.T
+        return result
+
+    def shortest(self, theta: Array, scale: Array) -> Array:
+        """The coefficients with the same effect for which ``theta / scale`` has the least norm."""
+        theta, shared = self.folded(theta), self.combination.any(axis=1)
+        if not shared.any():
+            return theta
+        columns = np.concatenate([self.kept[shared], self.dropped])
+        constraints = np.vstack([np.eye(shared.sum()), self.combination[shared].T])
+        constraints *= scale[columns, None]
+        # With rows sorted by size, pivoted QR is accurate however much the units differ.
+        order = np.argsort(-abs(constraints).max(axis=1))
+        q, r, pivots = scipy.linalg.qr(constraints[order], mode="economic", pivoting=True)
+        targets = theta[:, self.kept[shared][pivots]].T
+        solution = q @ scipy.linalg.solve_triangular(r, targets, trans="T")
+        theta[:, columns[order]] = solution.T * scale[columns[order]]
+        return theta
+
+
+def panels(
+    X: NDArray[Any], weights: Array | None, centre: Array, scale: Array
+) -> Iterator[tuple[slice, Array]]:
+    """The centred and scaled rows, a few at a time. Rows of weight zero become zero."""
+    size = max(PANEL_ROWS, 4 * X.shape[1])
+    for first in range(0, len(X), size):
+        rows = slice(first, first + size)
+        panel = (X[rows] - centre) / scale
+        if weights is not None:
+            panel[weights[rows] == 0] = 0
+        yield rows, panel
+
+
+def find_dependence(
+    X: NDArray[Any], weights: Array | None, centre: Array, scale: Array, ridge: Array, ones: bool
+) -> Dependence:
+    """Factorise the scaled columns, with ``diag(ridge)`` below them.
+
+    The rows are weighted to a total of one. With ``ones``, a constant is projected out.
+    """
+    share = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
+    factor = np.zeros((0, ones + X.shape[1]))
+    for rows, panel in panels(X, weights, centre, scale):
+        panel = np.hstack([np.ones((len(panel), int(ones))), panel]) * np.sqrt(share[rows, None])
+        factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
+    factor = factor[int(ones) :, int(ones) :]
+    if ridge.any() or not len(factor):
+        factor = np.vstack([factor, np.diag(ridge)])
+    # A column is known only to the precision of its entries before centring.
+    size = np.hypot(np.linalg.norm(factor, axis=0), centre / scale)
+    size[size == 0] = 1
+    r, pivots = scipy.linalg.qr(factor / size, mode="r", pivoting=True)
+    rank = np.count_nonzero(abs(r.diagonal()) > DEPENDENT)
+    kept, dropped, r = pivots[:rank], pivots[rank:], r[:rank]
+    combination = scipy.linalg.solve_triangular(r[:, :rank], r[:, rank:])
+    combination[abs(combination) < NEGLIGIBLE * abs(combination).max(axis=0, initial=0)] = 0
+    combination[:, np.linalg.norm(r[:, rank:], axis=0) <= DEPENDENT] = 0
+    combination *= size[dropped] / size[kept, None]
+    return Dependence(kept, dropped, r[:, :rank] * size[kept], combination)

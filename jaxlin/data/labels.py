@@ -1,0 +1,99 @@
+"""Mapping the user's labels to those that a loss takes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlin.data.checks import require_finite
+
+MAX_CLASSES = 10_000
+"""More distinct labels than this are taken for identifiers or a continuous target."""
+
+
+class Coding(NamedTuple):
+    classes: NDArray[Any]
+    """The user's labels, sorted."""
+    codes: NDArray[Any]
+    """What the loss takes for each of them."""
+
+
+def encode(
+    y: NDArray[Any], labels: Sequence[float] | None, weights: NDArray[Any] | None
+) -> tuple[NDArray[Any], Coding]:
+    """``y`` in the loss's ``labels``, or in 0, 1, ..., K-1 if it names none.
+
+    Only rows of positive weight say which classes exist.
+    """
+    if y.ndim != 1:
+        raise ValueError(
+            f"y must hold one label for each row, not shape {y.shape}; "
+            "for one-hot rows, pass y.argmax(axis=1)"
+        )
+    require_finite("y", y, weights)
+    rows = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
+    classes, index = _distinct(y[rows])
+    _require_classes(classes, len(index))
+    if labels is None:
+        codes: NDArray[Any] = np.arange(len(classes))
+    elif len(classes) == len(labels):
+        codes = np.array(labels)
+    elif set(classes.tolist()) <= set(labels):
+        codes = np.array(labels)
+        index = np.searchsorted(codes, classes)[index]
+        classes = codes.astype(np.result_type(classes, np.int8))
+    else:
+        remedy = "; jl.softmax takes any number of classes" if len(classes) > len(labels) else ""
+        raise ValueError(
+            f"y has {len(classes)} distinct labels ({_some(classes)}) "
+            f"but the loss takes {len(labels)}{remedy}"
+        )
+    if isinstance(rows, slice):
+        return codes.take(index), Coding(classes, codes)
+    coded = np.full(len(y), codes[0])
+    coded[rows] = codes.take(index)
+    return coded, Coding(classes, codes)
+
+
+def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """``np.unique`` with its inverse, but without the sort for the usual kinds of label."""
+    if y.dtype.kind in "biuf":
+        low, high = y.min(), y.max()
+        upper = y == high
+        if low < high and np.count_nonzero(upper) + np.count_nonzero(y == low) == len(y):
+            return np.array([low, high]), upper.view(np.uint8)
+        if y.dtype.kind == "i" and low >= 0 and high < MAX_CLASSES:
+            present = np.bincount(y) > 0
+            return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[y]
+    try:
+        classes, index = np.unique(y, return_inverse=True)
+        if y.dtype.kind == "c" or any(c is None or c != c for c in classes[: MAX_CLASSES + 1]):
+            raise TypeError
+    except TypeError:
+        raise ValueError(
+            "y has missing labels or labels that cannot be sorted; "
+            f"it holds {', '.join(sorted({type(label).__name__ for label in y}))}"
+        ) from None
+    return classes, index
+
+
+def _require_classes(classes: NDArray[Any], n: int) -> None:
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class ({_some(classes)}); a classifier needs two")
+    if classes.dtype.kind == "f" and (classes % 1).any():
+        proportions = classes[0] >= 0 and classes[-1] <= 1
+        if proportions or len(classes) > max(2, min(20, n // 5)):
+            raise ValueError(
+                f"y looks continuous ({_some(classes)}) but the loss is a classifier's; "
+                "pass class labels, or use a loss for real targets"
+            )
+    if len(classes) > MAX_CLASSES or len(classes) > max(50, n // 2):
+        raise ValueError(
+            f"y has {len(classes)} distinct labels in {n} rows ({_some(classes)}); "
+            "it looks like identifiers or a continuous target, not classes"
+        )
+
+
+def _some(classes: NDArray[Any]) -> str:
+    return ", ".join(map(repr, classes[:4].tolist())) + (", ..." if len(classes) > 4 else "")

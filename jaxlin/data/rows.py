@@ -1,0 +1,195 @@
+"""Sums of a function over the rows of the data, one block at a time."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from jaxlin.core.compiled import call, launch, to_host
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record, static
+from jaxlin.data.block import Block, Frame
+from jaxlin.data.matrix import Matrix, Tile, aligned
+
+# XLA runs one loop over blocks on one core, so each thread launches its own. Measured on two
+# cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
+THREADS = min(os.cpu_count() or 1, 16)
+THREAD_ELEMENTS = 2**17  # less work than this does not repay waking a thread
+GATHER_ROWS = 6000  # a larger sample is read in place, in runs of a few hundred rows
+SAMPLE_RUN = 8  # neighbouring rows of a column-major X share a cache line
+
+_pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
+
+
+class Observed(NamedTuple):
+    """What each row has besides its columns."""
+
+    y: Array
+    weights: Array | None
+    offset: Array | None
+
+    def map(self, function: Callable[[Array], Array]) -> "Observed":
+        return Observed(*(None if values is None else function(values) for values in self))
+
+
+class Batch(NamedTuple):
+    """One block of rows, as a summed function sees it."""
+
+    design: Block
+    observed: Observed
+    live: Array
+
+    def weigh(self, values: Array) -> Array:
+        """Apply the rows' weights. Dead rows are masked, since zero times NaN is NaN."""
+        live, weights = self.live, self.observed.weights
+        if weights is not None:
+            values = values * jnp.broadcast_to(weights, values.shape)
+        return jnp.where(jnp.broadcast_to(live, values.shape), values, 0.0)
+
+
+Summand = Callable[[Batch], Any]
+"""A ``jax.tree_util.Partial`` that gives a pytree of sums over a batch."""
+
+
+class Chunk(Record):
+    """The rows of one tile. It can be passed into a compiled program."""
+
+    tile: Tile
+    observed: Observed
+    frame: Frame
+    bounds: Array
+    """The first row, the row to stop at, and the distance between the runs that are read."""
+    unit: int = static()
+    block_rows: int = static()
+
+    def total(self, summand: Summand, *, gram: bool = False) -> Any:
+        return call(_total_by_runs if gram else _total_by_blocks, self, summand)
+
+    def batch(self, start: Array, size: int) -> Batch:
+        observed = self.observed.map(
+            lambda a: lax.dynamic_slice_in_dim(a, start, size, allow_negative_indices=False)
+        )
+        live = jnp.arange(size) < self.bounds[1] - start
+        if observed.weights is not None:
+            live &= observed.weights > 0
+        return Batch(self.frame.design(self.tile.read(start, size), live), observed, live)
+
+    def _total(self, summand: Summand, size: int) -> Any:
+        def part(start: Array) -> Any:
+            return summand(self.batch(start, size))
+
+        def add(state: tuple[Array, Any]) -> tuple[Array, Any]:
+            start, total = state
+            following = start + size
+            skip = jnp.where(lax.rem(following, self.unit) == 0, self.bounds[2] - self.unit, 0)
+            return following + skip, jax.tree.map(jnp.add, total, part(start))
+
+        part = jax.jit(part, inline=True)  # traced once, for its shapes and for the loop
+        zero = jax.tree.map(lambda a: jnp.zeros(a.shape), part.eval_shape(self.bounds[0]))
+        return lax.while_loop(lambda s: s[0] < self.bounds[1], add, (self.bounds[0], zero))[1]
+
+
+def _total_by_blocks(chunk: Chunk, summand: Summand) -> Any:
+    return chunk._total(summand, chunk.block_rows)
+
+
+def _total_by_runs(chunk: Chunk, summand: Summand) -> Any:
+    return chunk._total(summand, chunk.unit)
+
+
+class Rows(Record):
+    """Data of any size, summed by launching one program for each tile from the host."""
+
+    matrix: Matrix
+    observed: Observed
+    """Aligned, and long enough for any tile to take its whole share."""
+    frame: Frame
+    stride: int = 1
+    """Only one run of rows in this many is read."""
+
+    @staticmethod
+    def of(matrix: Matrix, observed: Observed, frame: Frame) -> "Rows":
+        n = len(matrix.X)
+        length = matrix.capacity + (0 if n <= matrix.capacity else n)
+
+        def padded(values: NDArray[Any]) -> NDArray[Any]:
+            buffer = aligned((length, *values.shape[1:]), values.dtype)
+            buffer[:n] = values
+            buffer[n : n + matrix.unit] = values[0]  # a loss never sees uninitialised memory
+            return buffer
+
+        return Rows(matrix, observed.map(padded), frame)
+
+    def __len__(self) -> int:
+        """How many rows are read."""
+        periods, rest = divmod(len(self.matrix.X), self.stride * self.matrix.unit)
+        return periods * self.matrix.unit + min(rest, self.matrix.unit)
+
+    def sample(self, size: int) -> "Rows":
+        """About ``size`` rows, spread through the data."""
+        X = self.matrix.X
+        if size > min(self.matrix.capacity, GATHER_ROWS, len(X) // 2):
+            return self.replace(stride=max(1, round(len(X) / size)))
+        index = sample_index(len(X), size)
+        matrix = Matrix(np.ascontiguousarray(X[index]), compact=False)
+        return Rows.of(matrix, self.observed.map(lambda values: values[index]), self.frame)
+
+    def whole(self) -> Chunk:
+        """The single chunk of a compact matrix."""
+        return next(self._chunks(0, len(self.matrix.X)))
+
+    def total(self, summand: Summand, *, gram: bool = False) -> Any:
+        """The sum over all rows. Its order is fixed, so the result is the same at every call."""
+        function = _total_by_runs if gram else _total_by_blocks
+
+        def lane(first: int, stop: int) -> Any:
+            launched = (launch(function, chunk, summand) for chunk in self._chunks(first, stop))
+            return _add_up(launched)
+
+        (n, p), period = self.matrix.X.shape, self.stride * self.matrix.unit
+        work = len(self) * (p + 20) * (1 + gram * p // 32)  # a loss costs as much as 20 columns
+        periods = -(-n // period)
+        lanes = max(1, min(THREADS, periods, work // THREAD_ELEMENTS))
+        edges = [min(n, periods * k // lanes * period) for k in range(lanes + 1)]
+        mine, *others = itertools.pairwise(edges)
+        futures = [_pool.submit(lane, *bounds) for bounds in others]
+        total = lane(*mine)
+        for future in futures:
+            total = jax.tree.map(np.add, total, future.result())
+        return total
+
+    def _chunks(self, first: int, stop: int) -> Iterator[Chunk]:
+        matrix = self.matrix
+        period = self.stride * matrix.unit
+        for tile, origin, low, high in matrix.spans(first, stop):
+            low = -(-low // period) * period
+            if low < high:
+                share = slice(origin, origin + tile.rows)
+                observed = Observed(*(a if a is None else a[share] for a in self.observed))
+                bounds = np.array([low - origin, high - origin, period])
+                yield Chunk(tile, observed, self.frame, bounds, matrix.unit, matrix.block_rows)
+
+
+def _add_up(launched: Iterator[Any]) -> Any:
+    """Add results as they arrive, with one launch always ahead and no more held in memory."""
+    total = None
+    for result, _ in itertools.pairwise(itertools.chain(launched, [None])):
+        result = to_host(result)
+        total = result if total is None else jax.tree.map(np.add, total, result)
+    return total
+
+
+def sample_index(n: int, size: int) -> NDArray[np.intp]:
+    """Short runs of rows, one from each of many equal stretches, so that sorted data are fair."""
+    runs = max(1, size // SAMPLE_RUN)
+    stretch = n / runs
+    jitter = np.random.default_rng(0).random(runs) * (stretch - SAMPLE_RUN)
+    starts = (np.arange(runs) * stretch + jitter).astype(np.intp)
+    return (starts[:, None] + np.arange(SAMPLE_RUN)).ravel()

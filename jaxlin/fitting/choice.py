@@ -1,0 +1,46 @@
+"""Which solver runs, and whether as one compiled program."""
+
+from typing import Any
+
+from jaxlin.data.matrix import COMPACT_ELEMENTS
+from jaxlin.fitting.design import prefers_dense
+from jaxlin.models.penalties import L1, Penalty
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.gradient import GradientDescent
+from jaxlin.solvers.newton import Newton, ProximalNewton
+from jaxlin.solvers.sampled_newton import SampledNewton
+
+# Up to about this many multiplications in a Hessian, one compiled program on one core beats
+# threads, samples and a loop on the host.
+COMPACT_WORK = 1.2e7
+
+
+def is_small(n: int, width: int, outputs: int) -> bool:
+    size = width * outputs
+    work = n * (size * (size + width) / 2 + 30 * size + 200 * outputs**2) + size**3 / 6
+    return work <= COMPACT_WORK and n * width <= COMPACT_ELEMENTS
+
+
+def exact_newton(penalty: Penalty) -> Solver:
+    return ProximalNewton() if penalty.has(L1) else Newton()
+
+
+def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
+    if is_small(n, width, outputs) or not prefers_dense(n, width, outputs):
+        return exact_newton(penalty)
+    return SampledNewton()
+
+
+def checked(solver: Any, penalty: Penalty) -> Solver:
+    """The user's solver, if it can handle the penalty."""
+    if not isinstance(solver, Solver):
+        hint = "; wrap it as jl.Optax(optimizer)" if hasattr(solver, "update") else ""
+        raise TypeError(f"solver must be an instance such as jl.Newton(), not {solver!r}{hint}")
+    if penalty.has(L1) and not solver.proximal:
+        able = "jl.ProximalNewton()", "jl.ProximalGradient()"
+        first, second = reversed(able) if isinstance(solver, GradientDescent) else able
+        raise ValueError(
+            f"{type(solver).__name__} needs a smooth objective, but an l1 penalty has a kink at "
+            f"zero; use {first} or {second}"
+        )
+    return solver

@@ -1,0 +1,160 @@
+"""The well-scaled coordinates that a model is solved in, and the way back to the user's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+from jaxlin.data.block import Frame
+from jaxlin.data.columns import column_moments
+from jaxlin.data.dependence import Dependence, find_dependence, panels
+from jaxlin.data.matrix import Matrix
+from jaxlin.data.rows import Observed, Rows
+from jaxlin.models.penalties import L1, L2, Penalty
+from jaxlin.objectives.linear import LinearObjective, SmoothPenalty
+from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.user_units import UserUnits
+
+WELL_CONDITIONED = 1e4  # the Hessian squares this, which leaves Cholesky's method half the digits
+
+
+class Design(Record):
+    """X and the penalty, for the columns ``(X - centre) / scale``.
+
+    A solver's parameters are those columns' coefficients and then an intercept, for each output
+    in turn. If the columns are ill conditioned, it gets orthogonal combinations of them instead.
+    """
+
+    matrix: Matrix
+    weights: Array | None
+    intercept: bool
+    centre: Array
+    scale: Array
+    penalised: Array
+    """What turns a scaled column's coefficient into the one that is penalised."""
+    l1: Array | None
+    l2: Array | None
+    dependence: Dependence | None = None
+    basis: Array | None = None
+    """The combinations of the scaled columns that ``matrix`` holds, if it is not X."""
+
+    @staticmethod
+    def of(
+        matrix: Matrix, weights: Array | None, penalty: Penalty, intercept: bool, standardize: bool
+    ) -> "Design":
+        n, p = matrix.X.shape
+        mean, sd = column_moments(matrix, weights, exact=standardize)
+        units = np.where(sd > 0, sd, 1.0) if standardize else 1.0
+        l1, l2 = (penalty.strength(kind, p) if penalty.has(kind) else None for kind in (L1, L2))
+        centre, scale = (mean, sd) if intercept else (np.zeros(p), np.hypot(mean, sd))
+        if l2 is not None:  # a ridge adds curvature just as a column's spread does
+            total = n if weights is None else weights.sum()
+            scale = np.hypot(scale, units * np.sqrt(l2 / total))
+        scale = np.where(scale > 0, scale, 1.0)
+        penalised = units / scale
+        l1 = None if l1 is None else l1 * penalised
+        l2 = None if l2 is None else l2 * penalised * penalised
+        return Design(matrix, weights, intercept, centre, scale, penalised, l1, l2)
+
+    def conditioned(self) -> "Design":
+        """The same model without dependent columns, and with orthogonal ones if need be."""
+        X, (n, p) = self.matrix.X, self.matrix.X.shape
+        total = n if self.weights is None else self.weights.sum()
+        ridge = np.zeros(p) if self.l2 is None else np.sqrt(self.l2 / total)
+        found = find_dependence(X, self.weights, self.centre, self.scale, ridge, self.intercept)
+        pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
+        if not len(pivots) or (p < n and pivots.min() * WELL_CONDITIONED > 1):
+            return self.replace(dependence=found)
+        basis = np.zeros((p, len(found.kept)))
+        basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
+        rotated = np.empty((n, len(found.kept)))
+        for rows, panel in panels(X, self.weights, self.centre, self.scale):
+            np.matmul(panel, basis, out=rotated[rows])
+        matrix = Matrix(rotated, compact=self.matrix.compact)
+        return self.replace(matrix=matrix, dependence=found, basis=basis)
+
+    def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
+        outputs, (n, p) = math.prod(loss.shape), self.matrix.X.shape
+        frame, idle = Frame(self.centre, 1 / self.scale, self.intercept), None
+        if self.basis is not None:
+            frame = Frame(np.zeros(p), np.ones(p), self.intercept)
+        elif self.dependence is not None and len(self.dependence.dropped):
+            frame.inverse_scale[self.dependence.dropped] = 0
+            idle = np.tile(self._widened(frame.inverse_scale == 0), outputs)
+        rows = Rows.of(self.matrix, Observed(y, self.weights, offset), frame)
+
+        smooth, nonsmooth, gauge = None, None, None
+        if self.l2 is not None and self.basis is None:
+            smooth = SmoothPenalty(L2(self._widened(self.l2)[None]), frame.width)
+        elif self.l2 is not None:
+            smooth = SmoothPenalty(L2(self.l2[None]), frame.width, self._widened(self.basis))
+        if self.l1 is not None:
+            nonsmooth = L1(np.tile(self._widened(self.l1), outputs))
+        if outputs > 1 and loss.ignores_shifts(y if self.weights is None else y[self.weights > 0]):
+            gauge = np.ones(frame.width) if self.l1 is None else 1.0 * (self._widened(self.l1) == 0)
+
+        largest_offset = 0.0
+        if offset is not None:
+            largest_offset = abs(offset if self.weights is None else offset[self.weights > 0]).max()
+        return LinearObjective(
+            nonsmooth=nonsmooth,
+            loss=loss,
+            rows=rows.whole() if self.matrix.compact else rows,
+            smooth=smooth,
+            largest_offset=np.float64(largest_offset),
+            gauge=gauge,
+            idle=idle,
+            prefers_dense=prefers_dense(n, frame.width, outputs),
+        )
+
+    def user_units(self, objective: LinearObjective) -> UserUnits:
+        """``objective`` in the coefficients that are penalised."""
+        scale = self._widened(1 / self.penalised, 1.0)
+        nonsmooth = objective.nonsmooth
+        if nonsmooth is not None:
+            nonsmooth = L1((nonsmooth.strength.reshape(-1, len(scale)) * scale).ravel())
+        centre, last = self._widened(self.centre), self._widened(0 * self.centre, 1.0)
+        return UserUnits(None, nonsmooth, objective, scale[None], centre[None], last[None])
+
+    def inward(self, coef: Array, intercept: Array) -> Array:
+        """A solver's parameters from ``coef`` of shape (outputs, p) and ``intercept``."""
+        slopes = coef * self.scale
+        if self.dependence is not None:
+            slopes = self.dependence.folded(slopes)
+            if self.basis is not None:
+                slopes = slopes[:, self.dependence.kept] @ self.dependence.factor.T
+        return self._widened(slopes, intercept + coef @ self.centre).ravel()
+
+    def slopes(self, x: Array) -> Array:
+        """The coefficients of the scaled columns, with one row for each output."""
+        columns = self.matrix.X.shape[1]
+        slopes = x.reshape(-1, columns + self.intercept)[:, :columns]
+        return slopes if self.basis is None else slopes @ self.basis.T
+
+    def outward(self, x: Array) -> tuple[Array, Array]:
+        """The inverse of :meth:`inward`. Of equally good coefficients, it gives the shortest."""
+        slopes = self.slopes(x)
+        if self.dependence is not None:
+            slopes = self.dependence.shortest(slopes, 1 / self.penalised)
+        coef = slopes / self.scale
+        if not self.intercept:
+            return coef, np.zeros(len(coef))
+        return coef, x.reshape(len(coef), -1)[:, -1] - coef @ self.centre
+
+    def _widened(self, values: Array, last: Array = 0.0) -> Array:
+        """``values`` with an entry for the intercept, if there is one, on the last axis."""
+        result = np.empty((*values.shape[:-1], values.shape[-1] + self.intercept))
+        result[..., : values.shape[-1]] = values
+        if self.intercept:
+            result[..., -1] = last
+        return result
+
+
+def prefers_dense(n: int, width: int, outputs: int) -> bool:
+    """Whether factorising the Hessian beats conjugate gradients, which need about 100 passes."""
+    size = width * outputs
+    return size <= 600 or (size <= 2500 and n >= size and outputs <= 100)

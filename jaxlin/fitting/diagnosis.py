@@ -1,0 +1,86 @@
+"""Saying why a result is not a certified, unique minimum, and what to do."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.fitting.design import Design
+from jaxlin.fitting.results import Fit
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.solve import Options, Solution
+
+MAX_NAMED = 10
+
+
+def explain(solver: Solver, solution: Solution, options: Options) -> str:
+    """The cause of a status other than ``CONVERGED``, and the remedy."""
+    name, n_iter = type(solver).__name__, solution.n_iter
+    reached = f"optimality {solution.optimality:.1e} against tol={options.tol:g}"
+    if solution.status is Status.NO_MINIMUM:
+        return (
+            "The objective has no minimum: it keeps falling as the parameters grow without bound."
+        )
+    if solution.status is Status.NON_FINITE:
+        if n_iter == 0:
+            return (
+                "The objective or one of its derivatives is NaN or infinite at the start. Check "
+                "that the function is defined for these data, or give a start where it is."
+            )
+        fixed = getattr(solver, "step_size", None) is not None or solver.needs_trace
+        return f"{name} met a NaN or infinite objective or derivative at iteration {n_iter}. " + (
+            "Use a smaller step size." if fixed else "Check that it is smooth and has a minimum."
+        )
+    if solution.status is Status.STALLED and solution.newton.indefinite:
+        return (
+            f"{name} stalled where the objective curves downwards, so this is not a minimum. "
+            "Try another start."
+        )
+    kink = (
+        "A kink in the function (abs, maximum, where) or a wrong custom derivative can cause this"
+    )
+    if solution.status is Status.STALLED:
+        return (
+            f"{name} found no lower point at iteration {n_iter}, with {reached}. {kink}, "
+            "as can a tol below what rounding allows."
+        )
+    if solver.user_units:
+        remedy = "Raise max_iter, use precondition=True, or leave the choice of solver to jaxlin."
+    else:
+        remedy = f"Raise max_iter. {kink} too."
+    return f"{name} stopped at max_iter={options.max_iter} with {reached}. {remedy}"
+
+
+def warn_about_fit(fit: Fit, solution: Solution, design: Design, options: Options) -> None:
+    dependence = design.dependence
+    if dependence is not None and len(dependence.dropped):
+        message = (
+            f"X has rank {len(dependence.kept)} with {len(design.scale)} columns: "
+            f"{_named(fit, dependence.involved)} are constant or combinations of one another. "
+            "Of the equally good coefficients, these have the least norm. Drop the redundant "
+            "columns or add a penalty such as jl.l2(1)."
+        )
+        warnings.warn(message, RankWarning, stacklevel=3)
+    if fit.converged:
+        return
+    message = explain(fit.solver, solution, options)
+    if fit.status is Status.NO_MINIMUM:
+        growth = abs(design.slopes(solution.newton.direction)).max(axis=0)
+        growing = np.flatnonzero(growth > 1e-3 * abs(solution.newton.direction).max())
+        if len(growing):
+            message += (
+                f" The coefficients of {_named(fit, growing)} diverge, as when they separate the "
+                "classes or pick out a group of zero counts. Predictions are usable but those "
+                "coefficients are not. Add a penalty such as jl.l2(1), or drop the columns."
+            )
+        else:
+            message += " The intercept diverges; check that y varies as the loss expects."
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _named(fit: Fit, columns: Iterable[int]) -> str:
+    names = fit.feature_names
+    listed = [str(j) if names is None else repr(names[j]) for j in columns]
+    more = f" and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
+    return f"column{'s' * (len(listed) > 1)} {', '.join(listed[:MAX_NAMED])}{more}"

@@ -1,0 +1,144 @@
+"""``fit``: from a model and data to a result."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxlin.core.blas import single_threaded_blas
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.data.checks import as_matrix, as_numbers, as_offset, as_weights, require_finite
+from jaxlin.data.matrix import Matrix
+from jaxlin.fitting import choice
+from jaxlin.fitting.design import Design
+from jaxlin.fitting.diagnosis import warn_about_fit
+from jaxlin.fitting.one_target import Fitted, fit_target
+from jaxlin.fitting.prediction import Response
+from jaxlin.fitting.results import Fit
+from jaxlin.fitting.target import read_target
+from jaxlin.models.model import ModelLike, as_model
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.sampled_newton import SampledNewton
+from jaxlin.solvers.solve import History, Options
+
+
+def fit(
+    model: ModelLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    solver: Solver | None = None,
+    init: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    history: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Minimise ``sum_i weights_i * loss(eta_i, y_i) + penalty(coef)``.
+
+    Here ``eta = X @ coef + intercept + offset``. The work is done in float64.
+
+    Args:
+        model: a loss, a plain function of ``(eta, y)``, or either plus a penalty.
+        X: the data, of shape (n, p).
+        y: n targets or labels. With a loss of one number, each column of an (n, T) array is
+            fitted as a target of its own.
+        weights: one for each row, at least 0. An integer weight equals that many copies of the
+            row, and a row of weight 0 is ignored whatever it holds.
+        offset: added to eta.
+        intercept: whether to fit one. It is never penalised.
+        standardize: penalise the coefficients of columns scaled to variance 1. The results are
+            still in the original units.
+        solver: by default a form of Newton's method that suits the model and the data.
+        init: a start: an earlier ``Fit``, ``coef``, or the tuple ``(coef, intercept)``.
+        tol: the optimality at which to stop. The default depends on the solver.
+        max_iter: the most iterations to take. The default depends on the solver.
+        history: record the objective, optimality and step size at each iteration.
+        progress: show a progress bar. By default, a long fit has one in a terminal or notebook.
+
+    Warns:
+        ConvergenceWarning: if the result is not a certified minimum.
+        RankWarning: if the columns are dependent, so that the minimiser is not unique.
+    """
+    model, data = as_model(model), as_matrix(X)
+    n, p = data.shape
+    for name, flag in ("intercept", intercept), ("standardize", standardize):
+        if flag not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {flag!r}")
+    intercept, standardize = bool(intercept), bool(standardize)
+    if n == 0 or p + intercept == 0:
+        raise ValueError(f"X has no {'columns' if n else 'rows'}, so there is nothing to fit")
+    weights = as_weights(weights, n)
+    target = read_target(model.loss, y, n, weights)
+    offset = as_offset(offset, n, target.outputs, weights)
+    start = None if init is None else _read_start(init, p, target.outputs)
+
+    shape = n, p + intercept, math.prod(target.loss.shape)
+    if solver is None:
+        solver = choice.automatic(model.penalty, *shape)
+    solver = choice.checked(solver, model.penalty)
+    options = Options.of(solver, tol, max_iter, history, progress)
+    small = choice.is_small(*shape) and not isinstance(solver, SampledNewton)
+
+    threads = contextlib.nullcontext() if small else single_threaded_blas()
+    with threads, np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
+        matrix = Matrix(data, compact=small or solver.needs_trace)
+        design = Design.of(matrix, weights, model.penalty, intercept, standardize)
+        parts: list[Fitted] = []
+        for k in range(target.y.shape[1] if target.separate else 1):
+            own = (..., k) if target.separate else ...
+            part = fit_target(
+                parts[-1].design if parts else design,  # keeps what was learnt of the columns
+                target.loss,
+                target.y[own],
+                None if offset is None else offset[own],
+                None if start is None else np.atleast_2d(start[own].T),
+                solver,
+                options,
+                standardize,
+            )
+            parts.append(part)
+
+    solutions = [part.solution for part in parts]
+    worst = max(parts, key=lambda part: part.solution.status.value)
+    intercepts = np.concatenate([part.intercept for part in parts])
+    histories = [solution.history for solution in solutions if solution.history is not None]
+    result = Fit(
+        objective=sum(solution.objective for solution in solutions),
+        status=worst.solution.status,
+        n_iter=max(solution.n_iter for solution in solutions),
+        optimality=max(solution.optimality for solution in solutions),
+        solver=solver,
+        history=History(*map(np.concatenate, zip(*histories, strict=True))) if history else None,
+        coef=np.concatenate([part.coef for part in parts]).T.reshape(p, *target.outputs).copy(),
+        intercept=intercepts if target.outputs else float(intercepts[0]),
+        model=model,
+        feature_names=None,
+        response=Response.of(model.loss, target),
+    )
+    if result.status is not Status.CONVERGED or parts[-1].design.dependence is not None:
+        warn_about_fit(result, worst.solution, worst.design, options)
+    return result
+
+
+def _read_start(init: Any, p: int, outputs: tuple[int, ...]) -> Array:
+    """``coef`` with the intercept as one more row."""
+    if hasattr(init, "coef"):
+        init = init.coef, init.intercept
+    paired = isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) > 0
+    coef, intercept = (as_numbers("init", part) for part in (init if paired else (init, 0.0)))
+    if coef.shape != (p, *outputs) or intercept.shape not in ((), outputs):
+        raise ValueError(
+            f"init has coefficients of shape {coef.shape} and an intercept of shape "
+            f"{intercept.shape}, but the model's are {(p, *outputs)} and {outputs}"
+        )
+    start = np.concatenate([coef, np.broadcast_to(intercept, (1, *outputs))], dtype=float)
+    require_finite("init", start)
+    return start

@@ -1,0 +1,106 @@
+"""``minimize``: the solvers on any scalar function of a pytree."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin.core.status import ConvergenceWarning, Status
+from jaxlin.data.checks import as_numbers
+from jaxlin.fitting import choice
+from jaxlin.fitting.diagnosis import explain
+from jaxlin.fitting.results import Minimum
+from jaxlin.models.penalties import L1, L2, Penalty
+from jaxlin.objectives.function import FunctionObjective, Layout
+from jaxlin.objectives.row_loss import stage_scalar
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.sampled_newton import SampledNewton
+from jaxlin.solvers.solve import Options, solve
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Any,
+    *,
+    args: tuple[Any, ...] = (),
+    penalty: Penalty | None = None,
+    solver: Solver | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    history: bool = False,
+    progress: bool | None = None,
+) -> Minimum:
+    """Find a local minimum of ``fun(x, *args) + penalty(x)``, in float64.
+
+    Args:
+        fun: a smooth scalar function written with ``jax.numpy``.
+        x0: the start: an array, or any pytree of arrays. A plain list of numbers is one array.
+        args: further arguments of ``fun``. Changing the numbers in them compiles nothing.
+        penalty: applies to every entry of ``x``. Its ``factors`` follow ``jax.tree.leaves(x0)``.
+        solver: by default, :class:`Newton`, or :class:`ProximalNewton` with an l1 penalty.
+        tol, max_iter, history, progress: as for :func:`fit`.
+
+    Warns:
+        ConvergenceWarning: if the result is not a certified minimum.
+    """
+    if not callable(fun):
+        raise TypeError(f"fun must be a function, not {type(fun).__name__}")
+    if not isinstance(args, tuple):
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}; write args=(value,)")
+    penalty = Penalty() if penalty is None else penalty
+    if not isinstance(penalty, Penalty):
+        raise TypeError(f"penalty must be one such as jl.l1(0.1), not {penalty!r}")
+    solver = choice.checked(choice.exact_newton(penalty) if solver is None else solver, penalty)
+    if isinstance(solver, SampledNewton):
+        raise ValueError("SampledNewton needs rows of data to sample; use jl.Newton()")
+    options = Options.of(solver, tol, max_iter, history, progress)
+    layout, x = _flatten(x0)
+
+    def flat(x: Any) -> Any:
+        return fun(layout.unravel(x), *jax.tree.map(_traceable, args))
+
+    staged = stage_scalar(flat, "fun", x)
+    with jax.enable_x64(True):  # large constants are handed to JAX once, not at each stretch
+        staged = jax.tree.map(lambda a: jax.device_put(a) if a.size > 2**14 else a, staged)
+    objective = FunctionObjective(
+        nonsmooth=L1(penalty.strength(L1, len(x))) if penalty.has(L1) else None,
+        function=staged,
+        smooth=L2(penalty.strength(L2, len(x))) if penalty.has(L2) else None,
+        start=x,
+        layout=layout,
+    )
+    with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
+        solution = solve(solver, objective, x, options)
+    if solution.status is not Status.CONVERGED:
+        warnings.warn(explain(solver, solution, options), ConvergenceWarning, stacklevel=2)
+    return Minimum(
+        objective=solution.objective,
+        status=solution.status,
+        n_iter=solution.n_iter,
+        optimality=solution.optimality,
+        solver=solver,
+        history=solution.history,
+        x=layout.unravel(np.array(solution.x)),
+    )
+
+
+def _traceable(leaf: Any) -> Any:
+    """A NumPy array of numbers as a JAX one, which a traced value can index."""
+    numeric = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
+    return jax.numpy.asarray(leaf) if numeric else leaf
+
+
+def _flatten(x0: Any) -> tuple[Layout, np.ndarray]:
+    def is_vector(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(entry, int | float) for entry in node)
+
+    leaves, structure = jax.tree.flatten(x0, is_leaf=is_vector)
+    arrays = [as_numbers("x0", leaf) for leaf in leaves]
+    if not sum(array.size for array in arrays):
+        raise ValueError("x0 holds no numbers, so there is nothing to minimise over")
+    x = np.concatenate([array.ravel() for array in arrays], dtype=float)
+    if not np.isfinite(x).all():
+        raise ValueError("x0 has NaN or infinity")
+    return Layout(structure, tuple(array.shape for array in arrays)), x

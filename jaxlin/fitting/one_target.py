@@ -1,0 +1,93 @@
+"""Solving for one target, with a second attempt where the first shows how to do better."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.data.checks import require_finite
+from jaxlin.fitting.design import Design
+from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.newton import Newton
+from jaxlin.solvers.sampled_newton import SampledNewton
+from jaxlin.solvers.solve import IllConditioned, Options, Solution, solve
+
+ILL_CONDITIONED = 1e-9  # a smaller Cholesky pivot calls for a look at the columns
+
+
+class Fitted(NamedTuple):
+    coef: Array
+    """One row for each output."""
+    intercept: Array
+    solution: Solution
+    design: Design
+
+
+def fit_target(
+    design: Design,
+    loss: RowLoss,
+    y: NDArray[Any],
+    offset: Array | None,
+    start: Array | None,
+    solver: Solver,
+    options: Options,
+    standardize: bool,
+) -> Fitted:
+    """``start`` has a row of coefficients and an intercept for each output."""
+
+    def attempt(design: Design, pivot: float) -> Fitted:
+        objective = design.objective(loss, y, offset)
+
+        def run(x: Array) -> Solution:
+            if standardize or not solver.user_units:
+                return solve(solver, objective, x, options._replace(pivot=pivot))
+            outer = design.user_units(objective)
+            solution = solve(solver, outer, outer.outward(x), options)
+            return solution._replace(x=outer.inward(solution.x))
+
+        x = np.zeros(math.prod(loss.shape) * objective.rows.frame.width)
+        if start is not None:
+            x = objective.centred(design.inward(start[:, :-1], start[:, -1]))
+        solution = run(x)
+        if solution.status is Status.NON_FINITE and solution.n_iter == 0:
+            require_finite("X", design.matrix.X, design.weights)  # costs nothing unless it is bad
+            other = _finite_start(objective, design, y, zero=start is not None)
+            solution = solution if other is None else run(other)
+        return Fitted(*design.outward(objective.centred(solution.x)), solution, design)
+
+    # Newton's method is the same in any coordinates, so it may have better ones. An l1 penalty
+    # is tied to the columns as they are.
+    n, p = design.matrix.X.shape
+    smooth = design.l1 is None or not design.l1.any()
+    if not (isinstance(solver, Newton | SampledNewton) and smooth and p) or design.dependence:
+        return attempt(design, 0.0)
+    if p < n or (design.l2 is not None and design.l2.any()):
+        try:
+            return attempt(design, ILL_CONDITIONED)
+        except IllConditioned:
+            pass
+    require_finite("X", design.matrix.X, design.weights)
+    return attempt(design.replace(l1=None).conditioned(), 0.0)
+
+
+def _finite_start(
+    objective: LinearObjective, design: Design, y: NDArray[Any], *, zero: bool
+) -> Array | None:
+    """The best of a few simple starts, for a loss that is not finite at the first."""
+    typical = np.mean(y if design.weights is None else y[design.weights > 0])
+    width = objective.rows.frame.width
+    if design.intercept:
+        unit = np.eye(1, width, width - 1)[0]
+    else:  # makes eta positive if each column keeps to one sign
+        unit = np.sign(design.matrix.X[0 if design.weights is None else design.weights.argmax()])
+        unit = unit / width
+    unit = np.tile(unit, math.prod(objective.loss.shape))
+    levels = [typical, 1 / typical, -1 / typical, 1.0, 0.5, -1.0] + [0.0] * zero
+    points = [objective.evaluate(level * unit) for level in levels]
+    finite = [point for point in points if np.isfinite(point.value + point.gradient.sum())]
+    return min(finite, key=objective.total).x if finite else None

@@ -1,0 +1,1 @@
+"""What a user declares: losses, penalties and their sums."""

@@ -1,0 +1,1 @@
+"""Value, gradient and curvature of what is minimised."""

@@ -1,0 +1,91 @@
+"""What a solver may ask of the thing it minimises."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+from jaxlin.models.penalties import L1
+
+
+class Point(NamedTuple):
+    """Parameters, with the value and gradient of the objective's smooth part there."""
+
+    x: Array
+    value: Array
+    gradient: Array
+
+    @staticmethod
+    def unevaluated(x: Array) -> "Point":
+        """A start. Every solver's first step goes nowhere and evaluates it, so that a compiled
+        solver holds one copy of the objective fewer."""
+        return Point(x, np.float64(np.inf), np.zeros_like(x))
+
+
+class Objective(Record):
+    """A smooth function of a flat vector, plus perhaps a nonsmooth penalty."""
+
+    smooth: Callable[[Array], Array] | None
+    """The smooth terms of the penalty. They are included in a point's value and gradient."""
+    nonsmooth: L1 | None
+
+    def evaluate(self, x: Array) -> Point:
+        raise NotImplementedError
+
+    def hessian(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def hessian_times(self, x: Array, direction: Array) -> Array:
+        raise NotImplementedError
+
+    def hessian_diagonal(self, x: Array) -> Array:
+        """The Hessian's diagonal, or something of like size. It serves only as a scale."""
+        raise NotImplementedError
+
+    def magnitudes(self, x: Array) -> Array:
+        """The sizes against which an error in the parameters is judged."""
+        raise NotImplementedError
+
+    def rounding(self, x: Array) -> Array:
+        """The size of the numbers that each parameter is added to, which limits its precision."""
+        return abs(x)
+
+    @property
+    def traceable(self) -> bool:
+        """Whether a whole solve can be compiled as one program."""
+        return True
+
+    @property
+    def dense(self) -> bool:
+        """Whether a dense Hessian is cheaper than conjugate gradients."""
+        raise NotImplementedError
+
+    def unravel(self, x: Array) -> Any:
+        """The parameters in the structure that the user gave them."""
+        return x
+
+    def judged_at(self, point: Point) -> tuple["Objective", Point]:
+        """The same objective and point, in the coordinates where optimality is measured."""
+        return self, point
+
+    def penalty(self, x: Array) -> Array:
+        """The value of the whole penalty, smooth or not."""
+        return sum(term(x) for term in (self.smooth, self.nonsmooth) if term is not None)
+
+    def total(self, point: Point) -> Array:
+        return point.value if self.nonsmooth is None else point.value + self.nonsmooth(point.x)
+
+    def kink_change(self, old: Array, new: Array) -> Array:
+        """How much the nonsmooth penalty changes between two points."""
+        return 0.0 if self.nonsmooth is None else self.nonsmooth.change(old, new)
+
+    def prox(self, v: Array, step: Array) -> Array:
+        return v if self.nonsmooth is None else self.nonsmooth.prox(v, step)
+
+    def residual(self, point: Point) -> Array:
+        """The smallest subgradient, which is zero exactly at a stationary point."""
+        if self.nonsmooth is None:
+            return point.gradient
+        return self.nonsmooth.residual(point.x, point.gradient)

@@ -1,0 +1,69 @@
+"""Derivatives of a block's loss in the parameters.
+
+Autodiff differentiates the loss in eta only, row by row, and the block of X applies the chain
+rule. The parameters ``theta`` have one row for each output, or are a vector if there is one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.core.control import TINY, Array
+from jaxlin.data.block import triangle_index, unpack
+from jaxlin.data.rows import Batch
+from jaxlin.objectives.row_loss import RowLoss
+
+
+def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
+    """``function(eta, y, *more)`` for each row, weighted, with the rows on the last axis."""
+    eta = batch.design.times(theta)
+    if batch.observed.offset is not None:
+        eta += batch.observed.offset.T
+    # Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
+    # max(eta, 0) + log1p(exp(-abs(eta))). Just beside it, the slope is right.
+    eta = jnp.where(eta == 0, TINY, eta)
+    axes = (-1, 0) + (-1,) * len(more)
+    return jax.tree.map(batch.weigh, jax.vmap(function, axes, -1)(eta, batch.observed.y, *more))
+
+
+def value_and_gradient(loss: RowLoss, theta: Array, batch: Batch) -> tuple[Array, Array]:
+    values, slopes = _by_row(loss, theta, batch)
+    return values.sum(), batch.design.pull(slopes)
+
+
+def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
+    return batch.design.pull(_by_row(loss.curve, theta, batch, batch.design.times(direction)))
+
+
+def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
+    def diagonal(eta: Array, y: Array) -> Array:
+        if not loss.shape:
+            return loss.curvature(eta, y)
+        # One output at a time, since a row's whole Hessian is large if there are many.
+        return jax.lax.map(lambda unit: loss.curve(eta, y, unit) @ unit, jnp.eye(len(eta)))
+
+    return batch.design.squared().pull(_by_row(diagonal, theta, batch))
+
+
+def hessian_blocks(loss: RowLoss, theta: Array, batch: Batch, dtype: Any = np.float64) -> Array:
+    """One Gram matrix, or one for each pair of outputs in the upper triangle."""
+    curvature = _by_row(loss.curvature, theta, batch)
+    pairs = curvature[np.triu_indices(*loss.shape)] if loss.shape else curvature[None]
+    return batch.design.gram(pairs, dtype)
+
+
+def rough_hessian_blocks(loss: RowLoss, theta: Array, batch: Batch) -> Array:
+    """In float32, which takes less than half the time."""
+    return hessian_blocks(loss, theta, batch, np.float32)
+
+
+def assemble(blocks: Array) -> Array:
+    """The whole Hessian from the sum of :func:`hessian_blocks`."""
+    blocks = unpack(blocks)
+    if len(blocks) == 1:
+        return blocks[0]
+    hessian = blocks[triangle_index(len(blocks))].transpose(0, 2, 1, 3)
+    return hessian.reshape(len(hessian) * blocks.shape[1], -1)

@@ -1,0 +1,78 @@
+"""Any scalar function of a pytree, as an objective."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.core.compiled import call
+from jaxlin.core.control import Array, namespace
+from jaxlin.core.record import Record, static
+from jaxlin.core.staging import Staged
+from jaxlin.models.penalties import L2
+from jaxlin.objectives.base import Objective, Point
+
+DENSE_PARAMETERS = 400  # a Hessian costs a gradient a parameter; CG seldom needs this many
+HESSIAN_BATCH = 64  # columns found together, which bounds memory at that many gradients'
+PROBES = 4
+START_SHARE = 1e-3  # a minimiser at exactly zero has no size, so the start lends it one
+
+
+class Layout(Record):
+    """How the leaves of a pytree lie in a flat vector."""
+
+    structure: Any = static()
+    shapes: tuple[tuple[int, ...], ...] = static()
+
+    def unravel(self, x: Array) -> Any:
+        leaves, first = [], 0
+        for shape in self.shapes:
+            leaves.append(x[first : first + math.prod(shape)].reshape(shape))
+            first += math.prod(shape)
+        return self.structure.unflatten(leaves)
+
+
+class FunctionObjective(Objective):
+    function: Staged
+    """Gives the value and the gradient at a flat vector."""
+    smooth: L2 | None
+    start: Array
+    layout: Layout
+
+    def evaluate(self, x: Array) -> Point:
+        return call(FunctionObjective._evaluate, self, x)
+
+    def _evaluate(self, x: Array) -> Point:
+        value, gradient = self.function(x)
+        if self.smooth is not None:
+            penalty, pull = jax.value_and_grad(self.smooth)(x)
+            value, gradient = value + penalty, gradient + pull
+        return Point(x, value, gradient)
+
+    def hessian_times(self, x: Array, direction: Array) -> Array:
+        return jax.jvp(lambda x: self._evaluate(x).gradient, (x,), (direction,))[1]
+
+    def hessian(self, x: Array) -> Array:
+        batches = -(-len(x) // HESSIAN_BATCH)
+        size = -(-len(x) // batches)
+        directions = jnp.eye(batches * size, len(x)).reshape(batches, size, len(x))
+        columns = jax.lax.map(jax.vmap(lambda v: self.hessian_times(x, v)), directions)
+        return columns.reshape(-1, len(x))[: len(x)]
+
+    def hessian_diagonal(self, x: Array) -> Array:
+        """The norms of the Hessian's rows, estimated from products with random signs."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, len(x)))
+        products = jax.lax.map(lambda v: self.hessian_times(x, v), signs)
+        return abs(products).mean(axis=0)
+
+    def magnitudes(self, x: Array) -> Array:
+        return namespace(x).maximum(abs(x), START_SHARE * abs(self.start))
+
+    @property
+    def dense(self) -> bool:
+        return len(self.start) <= DENSE_PARAMETERS
+
+    def unravel(self, x: Array) -> Any:
+        return self.layout.unravel(x)

@@ -1,0 +1,142 @@
+"""A linear model on data, as an objective."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxlin.core.compiled import call
+from jaxlin.core.control import Array, namespace
+from jaxlin.core.record import Record, static
+from jaxlin.data.rows import Chunk, Rows
+from jaxlin.models.penalties import L2
+from jaxlin.objectives import chain_rule
+from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.row_loss import RowLoss
+
+USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
+
+
+class SmoothPenalty(Record):
+    """The smooth terms of the penalty, as a function of a solver's parameters."""
+
+    term: L2
+    width: int = static()
+    basis: Array | None = None
+    """Maps the parameters of one output to what ``term`` takes, if they differ."""
+
+    def __call__(self, x: Array) -> Array:
+        theta = x.reshape(-1, self.width)
+        return self.term(theta if self.basis is None else theta @ self.basis.T)
+
+    def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self)(x)
+
+    def hessian_times(self, x: Array, direction: Array) -> Array:
+        return jax.jvp(jax.grad(self), (x,), (direction,))[1]
+
+    def hessian(self, x: Array) -> Array:
+        return jax.hessian(self)(x)
+
+
+class LinearObjective(Objective):
+    """The parameters are the coefficients of the columns of ``rows.frame``, output by output."""
+
+    loss: RowLoss
+    rows: Rows | Chunk
+    smooth: SmoothPenalty | None
+    largest_offset: Array
+    gauge: Array | None
+    """Marks the columns on which the minimiser sums to zero over the outputs."""
+    idle: Array | None
+    """Marks the parameters of columns that the frame sets to zero."""
+    prefers_dense: bool = static()
+    boost: float = static(default=1.0)
+    """What makes a sum over a sample of the rows stand for all of them."""
+
+    def evaluate(self, x: Array) -> Point:
+        value, gradient = self._total(chain_rule.value_and_gradient, x)
+        value, gradient = self.boost * value, self.boost * gradient.ravel()
+        if self.smooth is not None:
+            penalty, pull = call(SmoothPenalty.value_and_gradient, self.smooth, x)
+            value, gradient = value + penalty, gradient + pull
+        return Point(x, value, gradient)
+
+    def hessian(self, x: Array, *, rough: bool = False) -> Array:
+        summand = chain_rule.rough_hessian_blocks if rough else chain_rule.hessian_blocks
+        blocks = self.boost * self._total(summand, x, gram=True)
+        hessian = chain_rule.assemble(blocks)
+        # Some directions have neither slope nor curvature. Lending them curvature keeps the
+        # matrix well conditioned and changes no step.
+        xp = namespace(x)
+        if self.idle is not None:
+            hessian = hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
+        if self.gauge is not None:
+            (outputs,) = self.loss.shape
+            lent = self.gauge * abs(hessian.diagonal()).reshape(outputs, -1).mean(axis=0)
+            hessian = hessian + xp.kron(np.full((outputs, outputs), 1 / outputs), xp.diag(lent))
+        if self.smooth is not None:
+            hessian = hessian + call(SmoothPenalty.hessian, self.smooth, x)
+        return hessian
+
+    def hessian_times(self, x: Array, direction: Array) -> Array:
+        product = self._total(chain_rule.hessian_times, x, direction)
+        return self._with_penalty(product, x, direction)
+
+    def hessian_diagonal(self, x: Array) -> Array:
+        diagonal = self._total(chain_rule.hessian_diagonal, x)
+        return self._with_penalty(diagonal, x, np.ones(x.shape))
+
+    def _with_penalty(self, product: Array, x: Array, direction: Array) -> Array:
+        product = self.boost * product.ravel()
+        if self.smooth is None:
+            return product
+        return product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
+
+    def _total(self, summand: Any, *vectors: Array, gram: bool = False) -> Any:
+        thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)
+        return self.rows.total(Partial(summand, self.loss, *thetas), gram=gram)
+
+    def sample(self, size: int) -> "LinearObjective":
+        """An estimate of this objective from about ``size`` of its rows."""
+        assert isinstance(self.rows, Rows)
+        if size > 0.7 * len(self.rows):
+            return self
+        rows = self.rows.sample(size)
+        return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
+
+    def magnitudes(self, x: Array) -> Array:
+        """The intercept is left out: a large one says nothing about the precision needed."""
+        return abs(x) * self._is_slope(x)
+
+    def is_precise(self, x: Array, error: Array) -> bool:
+        """Whether ``error`` is small in the user's units too, where a column in tiny units has a
+        large coefficient even if it barely matters."""
+        frame = self.rows.frame
+        slopes, error = (abs(frame.slopes(v)) for v in (x, error))
+        largest = (slopes * frame.inverse_scale).max(initial=0)
+        size = np.fmax(largest / frame.inverse_scale, 1e-3 * slopes.max(initial=0))
+        return bool((error <= USER_PRECISION * size).all() or not largest)
+
+    def rounding(self, x: Array) -> Array:
+        return abs(x) + self.largest_offset
+
+    def _is_slope(self, x: Array) -> Array:
+        width, intercept = self.rows.frame.width, self.rows.frame.intercept
+        return 1.0 * (np.arange(len(x)) % width < width - intercept)
+
+    def centred(self, x: Array) -> Array:
+        """``x`` with what the objective leaves free summing to zero over the outputs."""
+        if self.gauge is None:
+            return x
+        theta = x.reshape(*self.loss.shape, -1)
+        return (theta - (self.gauge * theta.mean(axis=0))[None]).ravel()
+
+    @property
+    def traceable(self) -> bool:
+        return isinstance(self.rows, Chunk)
+
+    @property
+    def dense(self) -> bool:
+        return self.prefers_dense

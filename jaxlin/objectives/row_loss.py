@@ -1,0 +1,103 @@
+"""A loss made ready for the engine: the value and slope of one row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin.core.compiled import call
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record, static
+from jaxlin.core.staging import Staged, stage
+from jaxlin.models.loss import Loss
+
+
+class RowLoss(Record):
+    source: Loss | Staged
+    shape: tuple[int, ...] = static()
+    """The shape of eta."""
+    integer: bool = static(default=False)
+    """Whether the loss needs y as an integer, to index with it."""
+
+    def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        y = y.astype(int if self.integer else float)
+        if isinstance(self.source, Loss):
+            return jax.value_and_grad(self.source)(eta, y)
+        return self.source(eta, y)
+
+    def curve(self, eta: Array, y: Array, direction: Array) -> Array:
+        """The row's Hessian times ``direction``."""
+        return jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
+
+    def curvature(self, eta: Array, y: Array) -> Array:
+        """The row's Hessian."""
+        if not self.shape:
+            return self.curve(eta, y, np.float64(1))
+        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
+
+    def ignores_shifts(self, y: Array) -> bool:
+        """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
+        y = y[np.arange(16) * len(y) // 16]
+        etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
+        etas *= np.geomspace(0.1, 100, len(y))[:, None]
+        slopes = np.nan_to_num(call(_slopes, self, etas, y), posinf=0, neginf=0)
+        return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
+
+
+def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
+    return jax.vmap(loss)(etas, y)[1]
+
+
+def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> RowLoss:
+    """Snapshot ``loss`` as it is now, for an eta and a y of these shapes."""
+    integer = loss.labels == "classes"
+    if loss.pure:
+        return RowLoss(loss, shape, integer)
+
+    def snapshot(integer: bool) -> RowLoss:
+        y = np.zeros(y_shape, int if integer else float)
+        staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y)
+        return RowLoss(staged, shape, integer)
+
+    try:
+        return snapshot(integer)
+    except (TypeError, IndexError, ValueError, AssertionError) as error:
+        try:
+            return snapshot(not integer)
+        except (TypeError, IndexError, ValueError, AssertionError):
+            raise error from error.__cause__
+
+
+def stage_scalar(function: Callable[..., Any], name: str, *examples: Any) -> Staged:
+    """Stage a user's function with its gradient, or say how it has to be rewritten."""
+
+    def checked(*args: Any) -> Array:
+        result = function(*args)
+        if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
+            raise TypeError(f"{name} must return a number, not {type(result).__name__}")
+        if np.size(result) != 1:
+            raise ValueError(
+                f"{name} must return one number, not an array of shape {np.shape(result)}; "
+                "reduce it, for example with jnp.sum"
+            )
+        if np.iscomplexobj(result):
+            raise TypeError(f"{name} must return a real number, not a complex one")
+        return jax.numpy.asarray(result, float).reshape(())
+
+    try:
+        return stage(jax.value_and_grad(checked), *examples)
+    except jax.errors.TracerBoolConversionError as error:
+        raise TypeError(
+            f"{name} branches on a value with Python's if, and, or, max or min; write "
+            "jnp.where(condition, a, b), jnp.maximum or jnp.minimum instead"
+        ) from error
+    except (
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+        jax.errors.ConcretizationTypeError,
+    ) as error:
+        raise TypeError(
+            f"{name} passes a value to NumPy, SciPy, math, float() or int(), which JAX cannot "
+            "follow; write it with jax.numpy instead (jnp.exp for np.exp, and so on)"
+        ) from error

@@ -1,0 +1,1 @@
+"""One loop, one line search, one stopping rule, then one file a method."""

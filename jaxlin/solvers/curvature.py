@@ -1,0 +1,163 @@
+"""Solving with a Hessian that may be singular, indefinite or too large to form."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.scipy.linalg
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlin.core.control import EPSILON, TINY, Array, namespace, while_loop
+from jaxlin.objectives.base import Objective, Point
+
+# All of these are relative to a Hessian scaled to a unit diagonal.
+SINGULAR = 1e-11  # a smaller Cholesky pivot is mostly rounding error
+DAMPING = 1e-8  # the least that stops rounding error in the gradient from becoming a long step
+INDEFINITE = 1e-6  # negative curvature beyond what rounding explains
+
+MAX_CG_STEPS = 2000
+
+
+class Solved(NamedTuple):
+    step: Array
+    pivot: Array
+    """The smallest Cholesky pivot before damping: about the inverse of the condition number."""
+    indefinite: Array
+    complete: Array
+    """False if the work was cut short, so that the step may be far too small."""
+
+
+class Curvature:
+    """A Hessian at a point."""
+
+    def __init__(self, objective: Objective, point: Point, diagonal: Array) -> None:
+        xp = self.xp = namespace(point.x)
+        self.value = abs(objective.total(point))
+        # Where the objective is flat, use the curvature with which its slope would use it up.
+        implied = point.gradient**2 / xp.where(self.value > 0, self.value, 1.0)
+        scale = xp.where(diagonal == 0, implied, xp.maximum(abs(diagonal), 1e-20 * implied))
+        largest = scale.max(initial=0)
+        self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
+        """A positive stand-in for the diagonal. It makes all else independent of units."""
+        self.noise = EPSILON**2 * (abs(diagonal) @ objective.rounding(point.x) ** 2 + self.value)
+        """The decrease that rounding errors alone would appear to offer."""
+
+    def times(self, v: Array) -> Array:
+        raise NotImplementedError
+
+    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
+        """``H^-1 rhs`` within the ``free`` coordinates, always at an acute angle to ``rhs``."""
+        raise NotImplementedError
+
+
+class Dense(Curvature):
+    """Cholesky's method, with a multiple of the diagonal added until it succeeds."""
+
+    def __init__(self, objective: Objective, point: Point, matrix: Array) -> None:
+        super().__init__(objective, point, matrix.diagonal())
+        self.matrix = matrix
+
+    def times(self, v: Array) -> Array:
+        return self.matrix @ v
+
+    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
+        xp = self.xp
+        unit, held = self.scale**-0.5, np.zeros(len(rhs))
+        if free is not None:
+            unit, held = unit * free, 1.0 * ~free
+        scaled = self.matrix * xp.outer(unit, unit)
+
+        def factorise(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, _, first_pivot, damping = state
+            damping = xp.where(damping < 0, 0.0, xp.maximum(DAMPING, 30 * damping))
+            factor, pivot = _cholesky(scaled, held + damping)
+            return factor, pivot, xp.where(damping == 0, pivot, first_pivot), damping
+
+        zero = np.float64(0)
+        factor, _, pivot, damping = while_loop(
+            lambda state: (state[1] < SINGULAR) & (state[3] < 1e40),
+            factorise,
+            (scaled, zero, zero, np.float64(-1)),
+        )
+        step = unit * _cholesky_solve(factor, unit * rhs)
+        return Solved(step, pivot, damping > INDEFINITE, np.True_)
+
+
+def _cholesky(matrix: Array, added: Array) -> tuple[Array, Array]:
+    """The lower factor of ``matrix + diag(added)`` and its smallest pivot, or 0 if it fails."""
+    xp = namespace(matrix)
+    if xp is np:
+        factor = matrix.T.copy(order="F")
+        np.einsum("ii->i", factor)[:] += added
+        factor, failed = lapack.dpotrf(factor, lower=True, overwrite_a=True, clean=False)
+        pivot = 0.0 if failed else factor.diagonal().min() ** 2
+    else:
+        factor = jax.lax.linalg.cholesky(matrix + xp.diag(added), symmetrize_input=False)
+        pivot = factor.diagonal().min() ** 2
+    return factor, xp.where(pivot > 0, pivot, 0.0)
+
+
+def _cholesky_solve(factor: Array, rhs: Array) -> Array:
+    if namespace(factor) is np:
+        return lapack.dpotrs(factor, rhs, lower=True)[0]
+    return jax.scipy.linalg.cho_solve((factor, True), rhs)
+
+
+class _Conjugate(NamedTuple):
+    step: Array
+    residual: Array
+    direction: Array
+    square: Array
+    """The residual's squared norm, in units of the objective."""
+    bend: Array
+    """The relative curvature along the last direction."""
+    count: Array
+
+
+class MatrixFree(Curvature):
+    """Preconditioned conjugate gradients on products with the Hessian."""
+
+    def __init__(self, objective: Objective, point: Point) -> None:
+        super().__init__(objective, point, objective.hessian_diagonal(point.x))
+        self._times: Callable[[Array], Array] = lambda v: objective.hessian_times(point.x, v)
+
+    def times(self, v: Array) -> Array:
+        return self._times(v)
+
+    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
+        xp = self.xp
+        inverse = 1 / self.scale if free is None else free / self.scale
+        initial = rhs**2 @ inverse
+
+        def unsolved(cg: _Conjugate) -> Array:
+            # Far from the minimum a rough step will do. The last one has to be accurate, since
+            # a weakly curved direction can hide in a small residual.
+            gain = (rhs @ cg.step) / (self.value + TINY)
+            accuracy = xp.where(gain < 1e-9, 1e-14, xp.minimum(xp.sqrt(abs(gain)), 1e-2))
+            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.bend > 0)
+
+        def iterate(cg: _Conjugate) -> _Conjugate:
+            product = self.times(cg.direction)
+            length = cg.direction**2 @ self.scale
+            bend = cg.direction @ product / length
+            size = cg.square / (length * xp.where(bend > 0, bend, DAMPING - bend))
+            residual = cg.residual - size * product
+            square = residual**2 @ inverse
+            direction = inverse * residual + square / cg.square * cg.direction
+            step = cg.step + size * cg.direction
+            return _Conjugate(step, residual, direction, square, bend, cg.count + 1)
+
+        limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
+        cg = while_loop(
+            lambda cg: unsolved(cg) & (cg.count < limit),
+            iterate,
+            _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0)),
+        )
+        return Solved(cg.step, np.float64(1), cg.bend < -INDEFINITE, ~unsolved(cg))
+
+
+def curvature_at(objective: Objective, point: Point, dense: bool | None = None) -> Curvature:
+    """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
+    if objective.dense if dense is None else dense:
+        return Dense(objective, point, objective.hessian(point.x))
+    return MatrixFree(objective, point)

@@ -1,0 +1,91 @@
+"""Gradient descent, and its proximal form."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxlin.core.arguments import number
+from jaxlin.core.control import Array, namespace, select
+from jaxlin.core.record import static
+from jaxlin.objectives.base import Objective, Point
+from jaxlin.solvers.base import Move, Solver
+from jaxlin.solvers.line_search import Found, line_search
+from jaxlin.solvers.momentum import momentum
+
+# Each search starts a little above the last step size, so that the size can recover.
+GROWTH = 1.1
+
+
+class _Momentum(NamedTuple):
+    velocity: Array
+    age: Array
+
+
+class GradientDescent(Solver):
+    """``x <- x - t * g``, in the user's own coordinates.
+
+    Args:
+        step_size: a fixed ``t``. By default it is found by backtracking.
+        accelerated: take each step from a point extrapolated by Nesterov's momentum, which
+            restarts whenever it points uphill.
+        precondition: step in centred and scaled columns. The answer is the same, and it comes far
+            sooner when the columns differ in units. It has no effect in ``minimize``.
+    """
+
+    step_size: float | None = None
+    accelerated: bool = static(default=False)
+    precondition: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        if self.step_size is not None:
+            self.__dict__["step_size"] = number("step_size", self.step_size, positive=True)
+
+    @property
+    def user_units(self) -> bool:
+        return not self.precondition
+
+    def init(self, objective: Objective, start: Move) -> Move:
+        if not self.accelerated:
+            return start
+        return start._replace(memory=_Momentum(np.zeros_like(start.point.x), np.float64(0)))
+
+    def step(self, objective: Objective, last: Move) -> Move:
+        if not self.accelerated:
+            return Move(*self._descend(objective, last.point, last.size))
+        xp = namespace(last.point.x)
+        ahead = objective.evaluate(last.point.x + last.memory.velocity)
+        usable = xp.isfinite(last.point.value + ahead.value + ahead.gradient.sum())
+        ahead = select(usable, ahead, last.point)
+        point, size, moved = self._descend(objective, ahead, last.size)
+        move = point.x - last.point.x
+        share, age = momentum(last.memory.age * usable, point.x - ahead.x, move)
+        return Move(point, size, moved, _Momentum(share * move, age))
+
+    def _descend(self, objective: Objective, start: Point, last_size: Array) -> Found:
+        xp = namespace(start.x)
+        evaluated = start.value < np.inf
+
+        def trial(size: Array) -> Array:
+            return objective.prox(start.x - size * start.gradient, size)
+
+        if self.step_size is not None:
+            size = self.step_size * evaluated
+            point = objective.evaluate(trial(size))
+            return Found(point, size, (point.x != start.x).any() | ~evaluated)
+        # The first size tried is Polyak's for a minimum of zero, which has the right units.
+        guess = abs(start.value) / (start.gradient @ start.gradient)
+        guess = xp.where((guess > 0) & (guess < np.inf), guess, 1.0)
+        size = xp.where(last_size > 0, GROWTH * last_size, guess) * evaluated
+        return line_search(objective, start, trial, size, sufficient=0.5)
+
+
+class ProximalGradient(GradientDescent):
+    """``x <- prox(x - t * g, t)``, which gives exact zeros.
+
+    This is FISTA with restarts (Beck and Teboulle, 2009; O'Donoghue and Candes, 2015), or ISTA
+    if ``accelerated`` is false. It has the options of :class:`GradientDescent`.
+    """
+
+    accelerated: bool = static(default=True)
+
+    proximal: ClassVar[bool] = True

@@ -1,0 +1,62 @@
+"""The Newton step from a point, and the stopping rule that every solver takes from it.
+
+The step estimates the error in the parameters, and the decrease it promises estimates the error
+in the objective. Unlike a gradient, neither depends on units or hides behind ill conditioning.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import TINY, Array
+from jaxlin.objectives.base import Objective, Point
+from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.proximal_model import minimise_model
+
+GAP_WEIGHT = 1e4  # a tolerance of 1e-6 on the parameters goes with 1e-10 on the objective
+
+# Neither parameters nor an objective that are exactly zero have a size to compare an error with.
+# Each then borrows this share of the size that the other implies through the curvature.
+BORROWED = 1e-10
+
+NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise counts as none
+
+
+class NewtonStep(NamedTuple):
+    direction: Array
+    decrement: Array
+    """Minus the slope along ``direction``: twice the decrease that it promises."""
+    distance: Array
+    """The largest entry of ``direction``, relative to the largest parameter."""
+    optimality: Array
+    certain: Array
+    """Whether ``optimality`` may be trusted to end the solve."""
+    pivot: Array
+    indefinite: Array
+
+    @staticmethod
+    def unknown(x: Array) -> "NewtonStep":
+        far = np.float64(np.inf)
+        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, np.float64(1), np.False_)
+
+
+def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:
+    """The minimiser of the quadratic model at ``point``, with any nonsmooth penalty kept exact."""
+    xp = curvature.xp
+    if objective.nonsmooth is None:
+        solved = curvature.solve(-point.gradient)
+    else:
+        solved = minimise_model(curvature, point, objective.nonsmooth)
+    direction = solved.step
+    decrement = -(point.gradient @ direction + objective.kink_change(point.x, point.x + direction))
+
+    magnitudes = objective.magnitudes(point.x)
+    size = xp.sqrt(BORROWED * curvature.value / curvature.scale.max())
+    distance = abs(direction).max() / (xp.maximum(magnitudes.max(), size) + TINY)
+    gap = decrement / (curvature.value + BORROWED * (curvature.scale @ magnitudes**2) + TINY)
+    optimality = xp.maximum(distance, GAP_WEIGHT * gap)
+    optimality = xp.where(abs(decrement) <= NOISE_MARGIN * curvature.noise, 0.0, optimality)
+    optimality = xp.where(xp.isfinite(decrement + curvature.noise), optimality, np.nan)
+    return NewtonStep(
+        direction, decrement, distance, optimality, solved.complete, solved.pivot, solved.indefinite
+    )

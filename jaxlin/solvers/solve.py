@@ -1,0 +1,130 @@
+"""A whole solve: running the loop in stretches, and what happens between them."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.arguments import count, number
+from jaxlin.core.compiled import launch, to_host
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.objectives.base import Objective
+from jaxlin.solvers import loop
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.divergence import Divergence
+from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.solvers.progress import Progress
+
+FIRST_STRETCH = 16  # iterations; most Newton solves end within it
+STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C
+MAX_NUDGES = 3
+
+
+class Options(NamedTuple):
+    tol: float
+    max_iter: int
+    history: bool = False
+    progress: bool | None = None
+    pivot: float = 0.0
+    """A smaller Cholesky pivot raises :class:`IllConditioned`."""
+
+    @staticmethod
+    def of(
+        solver: Solver,
+        tol: float | None,
+        max_iter: int | None,
+        history: bool,
+        progress: bool | None,
+    ) -> "Options":
+        return Options(
+            solver.default_tol if tol is None else number("tol", tol),
+            solver.default_max_iter if max_iter is None else count("max_iter", max_iter),
+            bool(history),
+            progress,
+        )
+
+
+class History(NamedTuple):
+    """One entry for the start, then one for each iteration."""
+
+    objective: Array
+    optimality: Array
+    step: Array
+
+
+class Solution(NamedTuple):
+    x: Array
+    objective: float
+    status: Status
+    n_iter: int
+    optimality: float
+    history: History | None
+    newton: NewtonStep
+
+
+class IllConditioned(Exception):
+    """The caller asked to hear of a nearly singular Hessian, to try better coordinates."""
+
+
+def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> Solution:
+    """Minimise from ``x``. The caller silences NumPy's warnings of overflow in trial steps."""
+    state = loop.start(solver, objective, x, history=options.history)
+    log: list[Array] = []
+    divergence = Divergence()
+    done, stretch, nudges = -1, FIRST_STRETCH if objective.traceable else 1, 0
+    with Progress(type(solver).__name__, options.progress) as progress:
+        while True:
+            began = time.monotonic()
+            limits = loop.Limits(options.tol, options.max_iter, done + stretch, options.pivot)
+            state = _advance(solver, objective, state, limits)
+            code, n_iter = int(state.status), int(state.n_iter)
+            if state.log is not None:
+                log.append(np.asarray(state.log)[np.arange(done + 1, n_iter + 1) % loop.LOG_ROWS])
+            progress.update(n_iter, float(state.optimality), options.tol)
+            if objective.traceable:
+                affordable = STRETCH_SECONDS * (n_iter - done) / (time.monotonic() - began + 1e-9)
+                stretch = int(min(max(affordable, 1), loop.LOG_ROWS))
+            done = n_iter
+            if code == loop.RUNNING:
+                continue
+            point, newton = to_host((state.move.point, state.newton))
+            if code == loop.ILL_CONDITIONED:
+                raise IllConditioned
+            if code == loop.DRIFTING:
+                if not divergence.is_shown(*objective.judged_at(point), newton):
+                    state = state._replace(status=np.int64(loop.RUNNING))
+                    continue
+                code = Status.NO_MINIMUM.value
+            elif divergence.outlasted(newton):
+                code, newton = Status.NO_MINIMUM.value, divergence.step or newton
+            if code == Status.CONVERGED.value and newton.indefinite:  # a saddle or a maximum
+                if nudges < MAX_NUDGES and n_iter < options.max_iter:
+                    nudges += 1
+                    fresh = loop.start(solver, objective, _nudged(point.x, nudges), history=False)
+                    state = fresh._replace(n_iter=np.int64(n_iter), log=state.log)
+                    continue
+                code = Status.STALLED.value
+            break
+
+    x, value, status = point.x, float(objective.total(point)), Status(code)
+    if status is Status.CONVERGED and state.audit is None:
+        # The last step is too short to need checking, and its gain is known from the model.
+        x = x + newton.direction
+        if newton.decrement < 1e-3 * abs(value):
+            value -= float(newton.decrement) / 2
+    history = History(*np.concatenate(log).T) if options.history else None
+    return Solution(x, value, status, n_iter, float(state.optimality), history, newton)
+
+
+def _advance(
+    solver: Solver, objective: Objective, state: loop.State, limits: loop.Limits
+) -> loop.State:
+    if objective.traceable:
+        return launch(loop.advance, solver, objective, state, limits)
+    return loop.advance(solver, objective, state, limits)
+
+
+def _nudged(x: Array, seed: int) -> Array:
+    size = 1e-3 * np.where(x == 0, abs(x).max() or 1.0, abs(x))
+    return x + size * np.random.default_rng(seed).normal(size=len(x))
