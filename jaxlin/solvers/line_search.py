@@ -72,7 +72,9 @@ def line_search(
         pace = 2.0 ** (search.trials + 1)
         parabola = xp.where(finite, promised / (2 * (promised - change)), 0.0)
         shorter = high * xp.fmin(xp.fmax(parabola, 0.2 / pace), 1 / pace)
-        longer = xp.where(high < np.inf, xp.sqrt(low * high), low * pace)
+        left = remaining / promised  # the secant's root, and a little more for a flattening tail
+        stride = xp.where(left < 0.3, (1 + 2 * left) / (1 - left), pace)
+        longer = xp.where(high < np.inf, xp.sqrt(low * high), low * stride)
         satisfied = better & ~(remaining < flat * promised)
         return _Search(
             best=select(better, point, search.best),

@@ -15,7 +15,7 @@ MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays t
 
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.
-FLAT = 0.3
+FLAT = 0.2
 
 
 class Newton(Solver):
