@@ -6,10 +6,12 @@ from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
 from jaxlin.fitting.results import Fit, Minimum
 from jaxlin.models.builtin import (
+    huber,
     l1_logistic,
     lasso,
     logistic01,
     logistic_pm1,
+    poisson,
     ridge,
     softmax,
     softmax_reference,
@@ -44,6 +46,7 @@ __all__ = [
     "Status",
     "closed_form",
     "fit",
+    "huber",
     "l1",
     "l1_logistic",
     "l2",
@@ -52,6 +55,7 @@ __all__ = [
     "logistic_pm1",
     "loss",
     "minimize",
+    "poisson",
     "ridge",
     "softmax",
     "softmax_reference",

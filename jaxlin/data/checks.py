@@ -115,5 +115,20 @@ def require_finite(name: str, values: NDArray[Any], weights: NDArray[Any] | None
             raise ValueError(f"{name} has {found} at {_place(index)}; fill it or drop the row")
 
 
+def require_within(
+    name: str, values: NDArray[Any], bounds: tuple[float, float], weights: Any, taker: str
+) -> None:
+    outside = (values < bounds[0]) | (values > bounds[1])
+    if weights is not None:
+        outside[weights == 0] = False
+    if outside.any():
+        index = np.argwhere(outside)[0]
+        found = values[tuple(index)]
+        raise ValueError(
+            f"{name} has {'the negative value ' * bool(found < 0)}{found:g} at {_place(index)}, "
+            f"but {taker} takes values from {bounds[0]:g} to {bounds[1]:g}"
+        )
+
+
 def _place(index: NDArray[Any]) -> str:
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))

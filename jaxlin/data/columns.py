@@ -13,12 +13,15 @@ from jaxlin.data.matrix import COMPACT_ELEMENTS, Matrix
 from jaxlin.data.rows import Batch, Observed, Rows, sample_index
 
 SAMPLE_ROWS = 512  # gives each spread to about 3%, and a solver needs only its magnitude
+RARE_ROWS = 3
 SAFE_SPREAD = 1e140  # beyond this, or below its inverse, squares leave the range of float64
 
 
 class Moments(NamedTuple):
     mean: Array
     sd: Array
+    rare: Array | None = None
+    """Marks the columns that vary, but in hardly any rows of the sample. None if there are none."""
 
 
 def column_moments(matrix: Matrix, weights: NDArray[Any] | None, *, exact: bool) -> Moments:
@@ -29,16 +32,22 @@ def column_moments(matrix: Matrix, weights: NDArray[Any] | None, *, exact: bool)
     complete = n <= 2 * SAMPLE_ROWS or n * X.shape[1] <= COMPACT_ELEMENTS
     index: Any = slice(None) if complete else sample_index(n, SAMPLE_ROWS)
     index = index if live is None else live[index]
-    moments = _moments(X, index, weights)
+    moments = exact_moments(X, index, weights)
     if not complete and (exact or weights is not None or not moments.sd.all()):
         moments = _corrected(moments, matrix, weights)
     if not np.isfinite(moments.sd).all():
         require_finite("X", X, weights)
         raise ValueError("X has values too large to square in float64; rescale its columns")
-    return moments
+    if complete:
+        return moments
+    sample = X[index]
+    usual = np.median(sample[:: len(sample) // 4 - 1], axis=0)
+    rare = (np.count_nonzero(sample != usual, axis=0) <= RARE_ROWS) & (moments.sd > 0)
+    return moments._replace(rare=rare if rare.any() else None)
 
 
-def _moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> Moments:
+def exact_moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> Moments:
+    """Over the rows ``index``, in NumPy."""
     X = X[index]
     share = (
         np.full(len(X), 1 / len(X)) if weights is None else weights[index] / weights[index].sum()
@@ -51,7 +60,7 @@ def _moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> Momen
         deviations = X[:, columns] - origin[columns]
         mean[columns] = shift = share @ deviations
         sd[columns] = np.sqrt(abs(share @ (deviations * deviations) - shift**2))
-        if not (1 / SAFE_SPREAD < sd[columns].min() and sd[columns].max() < SAFE_SPREAD):
+        if not (sd[columns].min() > 1 / SAFE_SPREAD and sd[columns].max() < SAFE_SPREAD):
             reach = np.maximum(abs(deviations).max(axis=0), np.finfo(float).tiny)
             sd[columns] = reach * np.sqrt(share @ ((deviations - shift) / reach) ** 2)
     return Moments(origin + mean, sd)

@@ -22,7 +22,7 @@ ALIGNMENT = 64  # bytes
 SLACK = 16  # elements by which a view can start early: 64 bytes of float32
 TILE_ELEMENTS = 2**21  # enough work to hide the 30 microseconds that a launch takes
 COPY_ELEMENTS = 2**19  # a copy that is used only once should still be in the cache by then
-COMPACT_ELEMENTS = 2**18  # the one tile of a problem small enough to solve in one program
+COMPACT_ELEMENTS = 500_000  # the one tile of a problem small enough to solve in one program
 BLOCK_ELEMENTS = 2**15  # a block stays in L2, and XLA does not split it between threads
 GRAM_ROWS = 256  # with fewer, adding up the blocks' Gram matrices costs more than forming them
 MAX_GRAM_COLUMNS = 2**14
@@ -84,7 +84,8 @@ class Matrix:
         while compact and self.capacity < n:
             self.capacity *= 2
         self._dtype = np.float32 if X.dtype == np.float32 and not compact else np.float64
-        self._by_column = not compact and p > 1 and abs(X.strides[0]) < abs(X.strides[1])
+        # XLA is a little faster on columns, which is worth a transposing copy only if it is small.
+        self._by_column = p > 1 and (compact or abs(X.strides[0]) < abs(X.strides[1]))
         self._spans = self._resident_spans()
 
     def spans(self, first: int, stop: int) -> Iterator[Span]:

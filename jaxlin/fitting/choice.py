@@ -12,13 +12,13 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 
 # Up to about this many multiplications in a Hessian, one compiled program on one core beats
 # threads, samples and a loop on the host.
-COMPACT_WORK = 1.2e7
+COMPACT_WORK = 2.6e7
 
 
 def is_small(n: int, width: int, outputs: int) -> bool:
     size = width * outputs
     work = n * (size * (size + width) / 2 + 30 * size + 200 * outputs**2) + size**3 / 6
-    return work <= COMPACT_WORK and n * width <= COMPACT_ELEMENTS
+    return work <= COMPACT_WORK and (n + 128) * width <= COMPACT_ELEMENTS
 
 
 def exact_newton(penalty: Penalty) -> Solver:
@@ -31,8 +31,7 @@ def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
     return SampledNewton()
 
 
-def checked(solver: Any, penalty: Penalty) -> Solver:
-    """The user's solver, if it can handle the penalty."""
+def require_able(solver: Any, penalty: Penalty) -> None:
     if not isinstance(solver, Solver):
         hint = "; wrap it as jl.Optax(optimizer)" if hasattr(solver, "update") else ""
         raise TypeError(f"solver must be an instance such as jl.Newton(), not {solver!r}{hint}")
@@ -43,4 +42,3 @@ def checked(solver: Any, penalty: Penalty) -> Solver:
             f"{type(solver).__name__} needs a smooth objective, but an l1 penalty has a kink at "
             f"zero; use {first} or {second}"
         )
-    return solver

@@ -15,7 +15,7 @@ from jaxlin.data.dependence import Dependence, find_dependence, panels
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed, Rows
 from jaxlin.models.penalties import L1, L2, Penalty
-from jaxlin.objectives.linear import LinearObjective, SmoothPenalty
+from jaxlin.objectives.linear import LinearObjective, SmoothPenalty, idle_parameters
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.user_units import UserUnits
 
@@ -32,12 +32,14 @@ class Design(Record):
     matrix: Matrix
     weights: Array | None
     intercept: bool
+    standardize: bool
     centre: Array
     scale: Array
     penalised: Array
     """What turns a scaled column's coefficient into the one that is penalised."""
     l1: Array | None
     l2: Array | None
+    rare: Array | None
     dependence: Dependence | None = None
     basis: Array | None = None
     """The combinations of the scaled columns that ``matrix`` holds, if it is not X."""
@@ -47,7 +49,7 @@ class Design(Record):
         matrix: Matrix, weights: Array | None, penalty: Penalty, intercept: bool, standardize: bool
     ) -> "Design":
         n, p = matrix.X.shape
-        mean, sd = column_moments(matrix, weights, exact=standardize)
+        mean, sd, rare = column_moments(matrix, weights, exact=standardize)
         units = np.where(sd > 0, sd, 1.0) if standardize else 1.0
         l1, l2 = (penalty.strength(kind, p) if penalty.has(kind) else None for kind in (L1, L2))
         centre, scale = (mean, sd) if intercept else (np.zeros(p), np.hypot(mean, sd))
@@ -58,7 +60,9 @@ class Design(Record):
         penalised = units / scale
         l1 = None if l1 is None else l1 * penalised
         l2 = None if l2 is None else l2 * penalised * penalised
-        return Design(matrix, weights, intercept, centre, scale, penalised, l1, l2)
+        return Design(
+            matrix, weights, intercept, standardize, centre, scale, penalised, l1, l2, rare
+        )
 
     def conditioned(self) -> "Design":
         """The same model without dependent columns, and with orthogonal ones if need be."""
@@ -75,7 +79,7 @@ class Design(Record):
         for rows, panel in panels(X, self.weights, self.centre, self.scale):
             np.matmul(panel, basis, out=rotated[rows])
         matrix = Matrix(rotated, compact=self.matrix.compact)
-        return self.replace(matrix=matrix, dependence=found, basis=basis)
+        return self.replace(matrix=matrix, dependence=found, basis=basis, rare=None)
 
     def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
         outputs, (n, p) = math.prod(loss.shape), self.matrix.X.shape
@@ -84,7 +88,7 @@ class Design(Record):
             frame = Frame(np.zeros(p), np.ones(p), self.intercept)
         elif self.dependence is not None and len(self.dependence.dropped):
             frame.inverse_scale[self.dependence.dropped] = 0
-            idle = np.tile(self._widened(frame.inverse_scale == 0), outputs)
+            idle = idle_parameters(frame, loss)
         rows = Rows.of(self.matrix, Observed(y, self.weights, offset), frame)
 
         smooth, nonsmooth, gauge = None, None, None
@@ -94,12 +98,20 @@ class Design(Record):
             smooth = SmoothPenalty(L2(self.l2[None]), frame.width, self._widened(self.basis))
         if self.l1 is not None:
             nonsmooth = L1(np.tile(self._widened(self.l1), outputs))
-        if outputs > 1 and loss.ignores_shifts(y if self.weights is None else y[self.weights > 0]):
+        if (
+            outputs > 1
+            and not loss.separate
+            and loss.ignores_shifts(y if self.weights is None else y[self.weights > 0])
+        ):
             gauge = np.ones(frame.width) if self.l1 is None else 1.0 * (self._widened(self.l1) == 0)
 
         largest_offset = 0.0
         if offset is not None:
             largest_offset = abs(offset if self.weights is None else offset[self.weights > 0]).max()
+        unevenness = None
+        if self.weights is not None:
+            share = self.weights / self.weights.sum()
+            unevenness = n * (share @ share)
         return LinearObjective(
             nonsmooth=nonsmooth,
             loss=loss,
@@ -108,6 +120,8 @@ class Design(Record):
             largest_offset=np.float64(largest_offset),
             gauge=gauge,
             idle=idle,
+            rare=None if self.matrix.compact else self.rare,
+            unevenness=unevenness,
             prefers_dense=prefers_dense(n, frame.width, outputs),
         )
 
@@ -157,4 +171,4 @@ class Design(Record):
 def prefers_dense(n: int, width: int, outputs: int) -> bool:
     """Whether factorising the Hessian beats conjugate gradients, which need about 100 passes."""
     size = width * outputs
-    return size <= 600 or (size <= 2500 and n >= size and outputs <= 100)
+    return size <= 600 or (size <= 4500 and n >= width - 1 and outputs <= 100)

@@ -1,28 +1,22 @@
 """``fit``: from a model and data to a result."""
 
-import contextlib
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.data.checks import as_matrix, as_numbers, as_offset, as_weights, require_finite
-from jaxlin.data.matrix import Matrix
 from jaxlin.fitting import choice
-from jaxlin.fitting.design import Design
 from jaxlin.fitting.diagnosis import warn_about_fit
-from jaxlin.fitting.one_target import Fitted, fit_target
 from jaxlin.fitting.prediction import Response
+from jaxlin.fitting.problem import Problem, solve_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.target import read_target
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import History, Options
+from jaxlin.solvers.solve import History, Request
 
 
 def fit(
@@ -80,35 +74,16 @@ def fit(
     offset = as_offset(offset, n, target.outputs, weights)
     start = None if init is None else _read_start(init, p, target.outputs)
 
-    shape = n, p + intercept, math.prod(target.loss.shape)
-    if solver is None:
-        solver = choice.automatic(model.penalty, *shape)
-    solver = choice.checked(solver, model.penalty)
-    options = Options.of(solver, tol, max_iter, history, progress)
-    small = choice.is_small(*shape) and not isinstance(solver, SampledNewton)
-
-    threads = contextlib.nullcontext() if small else single_threaded_blas()
-    with threads, np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        matrix = Matrix(data, compact=small or solver.needs_trace)
-        design = Design.of(matrix, weights, model.penalty, intercept, standardize)
-        parts: list[Fitted] = []
-        for k in range(target.y.shape[1] if target.separate else 1):
-            own = (..., k) if target.separate else ...
-            part = fit_target(
-                parts[-1].design if parts else design,  # keeps what was learnt of the columns
-                target.loss,
-                target.y[own],
-                None if offset is None else offset[own],
-                None if start is None else np.atleast_2d(start[own].T),
-                solver,
-                options,
-                standardize,
-            )
-            parts.append(part)
+    if solver is not None:
+        choice.require_able(solver, model.penalty)
+    problem = Problem(data, target, weights, offset, model.penalty, intercept, standardize, start)
+    with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
+        solved = solve_problem(problem, solver, Request(tol, max_iter, history, progress))
+    parts, solver = solved.parts, solved.solver
 
     solutions = [part.solution for part in parts]
     worst = max(parts, key=lambda part: part.solution.status.value)
-    intercepts = np.concatenate([part.intercept for part in parts])
+    intercepts = solved.intercept
     histories = [solution.history for solution in solutions if solution.history is not None]
     result = Fit(
         objective=sum(solution.objective for solution in solutions),
@@ -117,19 +92,19 @@ def fit(
         optimality=max(solution.optimality for solution in solutions),
         solver=solver,
         history=History(*map(np.concatenate, zip(*histories, strict=True))) if history else None,
-        coef=np.concatenate([part.coef for part in parts]).T.reshape(p, *target.outputs).copy(),
+        coef=solved.coef.T.reshape(p, *target.outputs).copy(),
         intercept=intercepts if target.outputs else float(intercepts[0]),
         model=model,
         feature_names=None,
         response=Response.of(model.loss, target),
     )
     if result.status is not Status.CONVERGED or parts[-1].design.dependence is not None:
-        warn_about_fit(result, worst.solution, worst.design, options)
+        warn_about_fit(result, worst.solution, worst.design, solved.options)
     return result
 
 
 def _read_start(init: Any, p: int, outputs: tuple[int, ...]) -> Array:
-    """``coef`` with the intercept as one more row."""
+    """One row for each output or target: its coefficients, then its intercept."""
     if hasattr(init, "coef"):
         init = init.coef, init.intercept
     paired = isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) > 0
@@ -141,4 +116,4 @@ def _read_start(init: Any, p: int, outputs: tuple[int, ...]) -> Array:
         )
     start = np.concatenate([coef, np.broadcast_to(intercept, (1, *outputs))], dtype=float)
     require_finite("init", start)
-    return start
+    return np.atleast_2d(start.T)

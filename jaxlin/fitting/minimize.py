@@ -17,7 +17,7 @@ from jaxlin.objectives.function import FunctionObjective, Layout
 from jaxlin.objectives.row_loss import stage_scalar
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import Options, solve
+from jaxlin.solvers.solve import Request, solve
 
 
 def minimize(
@@ -52,10 +52,11 @@ def minimize(
     penalty = Penalty() if penalty is None else penalty
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be one such as jl.l1(0.1), not {penalty!r}")
-    solver = choice.checked(choice.exact_newton(penalty) if solver is None else solver, penalty)
+    solver = choice.exact_newton(penalty) if solver is None else solver
+    choice.require_able(solver, penalty)
     if isinstance(solver, SampledNewton):
         raise ValueError("SampledNewton needs rows of data to sample; use jl.Newton()")
-    options = Options.of(solver, tol, max_iter, history, progress)
+    options = Request(tol, max_iter, history, progress).options(solver)
     layout, x = _flatten(x0)
 
     def flat(x: Any) -> Any:

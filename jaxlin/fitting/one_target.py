@@ -36,7 +36,6 @@ def fit_target(
     start: Array | None,
     solver: Solver,
     options: Options,
-    standardize: bool,
 ) -> Fitted:
     """``start`` has a row of coefficients and an intercept for each output."""
 
@@ -44,7 +43,7 @@ def fit_target(
         objective = design.objective(loss, y, offset)
 
         def run(x: Array) -> Solution:
-            if standardize or not solver.user_units:
+            if design.standardize or not solver.user_units:
                 return solve(solver, objective, x, options._replace(pivot=pivot))
             outer = design.user_units(objective)
             solution = solve(solver, outer, outer.outward(x), options)
@@ -58,7 +57,10 @@ def fit_target(
             require_finite("X", design.matrix.X, design.weights)  # costs nothing unless it is bad
             other = _finite_start(objective, design, y, zero=start is not None)
             solution = solution if other is None else run(other)
-        return Fitted(*design.outward(objective.centred(solution.x)), solution, design)
+        coef, intercept = design.outward(objective.centred(solution.x))
+        if objective.gauge is not None:
+            intercept = intercept - intercept.mean()
+        return Fitted(coef, intercept, solution, design)
 
     # Newton's method is the same in any coordinates, so it may have better ones. An l1 penalty
     # is tied to the columns as they are.

@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.data.checks import as_array, as_numbers, per_row, require_finite
+from jaxlin.data.checks import as_array, as_numbers, per_row, require_finite, require_within
 from jaxlin.data.labels import Coding, encode
 from jaxlin.models.loss import Loss
 from jaxlin.objectives.row_loss import RowLoss, row_loss
@@ -37,6 +36,8 @@ def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Tar
 
     y = per_row("y", as_numbers("y", y), n).astype(float, copy=False)
     require_finite("y", y, weights)
+    if loss.support is not None:
+        require_within("y", y, loss.support, weights, f"the loss {loss}")
     shape: Any = () if loss.outputs is None else (loss.outputs,)
     if y.ndim == 2 and not shape:
         try:

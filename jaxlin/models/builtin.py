@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp, softplus
 
+from jaxlin.core.arguments import number
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.model import Model
 from jaxlin.models.penalties import l1, l2
@@ -45,6 +46,23 @@ def softmax(eta: Array, y: Array) -> Array:
 def softmax_reference(eta: Array, y: Array) -> Array:
     """Softmax with the last class's eta fixed at 0."""
     return softmax(jnp.append(eta, 0.0), y)
+
+
+@builtin(mean=jnp.exp, support=(0, jnp.inf))
+def poisson(eta: Array, y: Array) -> Array:
+    """``exp(eta) - y*eta``"""
+    return jnp.exp(eta) - y * eta
+
+
+def huber(delta: float = 1.345) -> Loss:
+    """``r**2 / 2`` for a residual within ``delta``, else ``delta * (abs(r) - delta/2)``."""
+    return _huber.replace(name="huber", settings=(number("delta", delta, positive=True),))
+
+
+@builtin()
+def _huber(eta: Array, y: Array, delta: Array) -> Array:
+    r = y - eta
+    return jnp.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
 
 
 def ridge(lam: float = 1.0) -> Model:

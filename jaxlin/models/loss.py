@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
+import numpy as np
+
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
@@ -20,6 +22,7 @@ class Loss(Record):
     outputs: Outputs = static(default=None)
     labels: Labels = static(default=None)
     mean: Callable[[Array], Array] | None = static(default=None)
+    support: tuple[float, float] | None = static(default=None)
     settings: tuple[float, ...] = ()
     """Further arguments of the function. They are inputs, so changing them compiles nothing."""
     pure: bool = static(default=False)
@@ -34,19 +37,16 @@ class Loss(Record):
 
 
 @overload
-def loss(
-    fn: Callable[..., Array], *, outputs: Outputs = None, labels: Labels = None, mean: Any = None
-) -> Loss: ...
+def loss(fn: Callable[..., Array], **options: Any) -> Loss: ...
 @overload
-def loss(
-    *, outputs: Outputs = None, labels: Labels = None, mean: Any = None
-) -> Callable[[Callable[..., Array]], Loss]: ...
-def loss(
+def loss(**options: Any) -> Callable[[Callable[..., Array]], Loss]: ...
+def loss(  # type: ignore[misc]
     fn: Callable[..., Array] | None = None,
     *,
     outputs: Outputs = None,
     labels: Labels = None,
-    mean: Any = None,
+    mean: Callable[[Array], Array] | None = None,
+    support: tuple[float, float] | None = None,
 ) -> Any:
     """Declare ``fn(eta, y)``, the loss of one row, written with ``jax.numpy``.
 
@@ -59,9 +59,10 @@ def loss(
         labels: makes the loss a classifier's. Either the values of ``y`` that it takes, such as
             ``(-1, 1)``, or ``"classes"`` for 0, 1, ..., K-1 with K found in the data.
         mean: maps ``eta`` to the response that ``predict`` returns. The default is ``eta``.
+        support: the least and the greatest ``y`` that the loss is meant for.
     """
     if fn is None:
-        return functools.partial(loss, outputs=outputs, labels=labels, mean=mean)
+        return functools.partial(loss, outputs=outputs, labels=labels, mean=mean, support=support)
     if not callable(fn):
         raise TypeError(f"a loss must be a function of (eta, y), not {type(fn).__name__}")
     if mean is not None and not callable(mean):
@@ -70,8 +71,12 @@ def loss(
         raise ValueError("outputs can depend on the number of classes only if labels is given")
     if outputs is not None and not callable(outputs):
         outputs = count("outputs", outputs, least=1)
+    if support is not None:
+        if np.shape(support) != (2,) or not support[0] <= support[1]:
+            raise ValueError(f"support must be (least, greatest), not {support!r}")
+        support = float(support[0]), float(support[1])
     name = getattr(fn, "__name__", getattr(fn, "name", type(fn).__name__))
-    return Loss(fn, name, outputs, _checked(labels), mean)
+    return Loss(fn, name, outputs, _checked(labels), mean, support)
 
 
 def _checked(labels: Labels) -> Labels:

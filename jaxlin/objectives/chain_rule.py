@@ -31,7 +31,7 @@ def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Arr
 
 def value_and_gradient(loss: RowLoss, theta: Array, batch: Batch) -> tuple[Array, Array]:
     values, slopes = _by_row(loss, theta, batch)
-    return values.sum(), batch.design.pull(slopes)
+    return values.sum(axis=-1), batch.design.pull(slopes)
 
 
 def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
@@ -52,7 +52,9 @@ def hessian_blocks(loss: RowLoss, theta: Array, batch: Batch, dtype: Any = np.fl
     """One Gram matrix, or one for each pair of outputs in the upper triangle."""
     curvature = _by_row(loss.curvature, theta, batch)
     pairs = curvature[np.triu_indices(*loss.shape)] if loss.shape else curvature[None]
-    return batch.design.gram(pairs, dtype)
+    # This changes no value, as dead rows are zero. But XLA stores a quotient, where it would
+    # recompute cheaper operations for each column that they multiply.
+    return batch.design.gram(pairs / jnp.where(batch.live, 1.0, 2.0)[None], dtype)
 
 
 def rough_hessian_blocks(loss: RowLoss, theta: Array, batch: Batch) -> Array:

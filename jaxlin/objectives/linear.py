@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record, static
+from jaxlin.data.block import Frame
 from jaxlin.data.rows import Chunk, Rows
 from jaxlin.models.penalties import L2
 from jaxlin.objectives import chain_rule
@@ -33,11 +34,19 @@ class SmoothPenalty(Record):
     def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self)(x)
 
+    def each(self, theta: Array) -> tuple[Array, Array]:
+        return jax.vmap(self.value_and_gradient)(theta)
+
     def hessian_times(self, x: Array, direction: Array) -> Array:
         return jax.jvp(jax.grad(self), (x,), (direction,))[1]
 
     def hessian(self, x: Array) -> Array:
         return jax.hessian(self)(x)
+
+
+def idle_parameters(frame: Frame, loss: RowLoss) -> Array:
+    idle = np.append(frame.inverse_scale == 0, [False] * frame.intercept)
+    return np.tile(1.0 * idle, loss.shape or 1)
 
 
 class LinearObjective(Objective):
@@ -52,6 +61,10 @@ class LinearObjective(Objective):
     idle: Array | None
     """Marks the parameters of columns that the frame sets to zero."""
     prefers_dense: bool = static()
+    rare: Array | None = None
+    """Marks the columns that vary in too few rows for a sample to learn about them."""
+    unevenness: Array | None = None
+    """How many rows of these weights carry the information of one row of equal weights."""
     boost: float = static(default=1.0)
     """What makes a sum over a sample of the rows stand for all of them."""
 
@@ -62,6 +75,14 @@ class LinearObjective(Objective):
             penalty, pull = call(SmoothPenalty.value_and_gradient, self.smooth, x)
             value, gradient = value + penalty, gradient + pull
         return Point(x, value, gradient)
+
+    def evaluate_each(self, theta: Array) -> tuple[Array, Array]:
+        """For separate targets, the value and gradient of each. ``theta`` has a row for each."""
+        values, gradients = self._total(chain_rule.value_and_gradient, theta)
+        if self.smooth is None:
+            return values, gradients
+        penalties, pulls = call(SmoothPenalty.each, self.smooth, theta)
+        return values + penalties, gradients + pulls
 
     def hessian(self, x: Array, *, rough: bool = False) -> Array:
         summand = chain_rule.rough_hessian_blocks if rough else chain_rule.hessian_blocks
@@ -105,6 +126,16 @@ class LinearObjective(Objective):
             return self
         rows = self.rows.sample(size)
         return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
+
+    def common_sample(self, size: int) -> "LinearObjective":
+        """A sample without the rare columns, which a few of its rows would send to infinity."""
+        sample, frame = self.sample(size), self.rows.frame
+        if self.rare is None:
+            return sample
+        frame = frame.replace(inverse_scale=frame.inverse_scale * ~self.rare)
+        return sample.replace(
+            rows=sample.rows.replace(frame=frame), idle=idle_parameters(frame, self.loss)
+        )
 
     def magnitudes(self, x: Array) -> Array:
         """The intercept is left out: a large one says nothing about the precision needed."""

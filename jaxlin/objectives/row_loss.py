@@ -19,9 +19,16 @@ class RowLoss(Record):
     """The shape of eta."""
     integer: bool = static(default=False)
     """Whether the loss needs y as an integer, to index with it."""
+    separate: bool = static(default=False)
+    """Whether each entry of eta has its own target and its own value."""
+
+    def for_each(self, targets: int) -> "RowLoss":
+        return self.replace(shape=(targets,), separate=True)
 
     def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
         y = y.astype(int if self.integer else float)
+        if self.separate:
+            return jax.vmap(self.replace(separate=False))(eta, y)
         if isinstance(self.source, Loss):
             return jax.value_and_grad(self.source)(eta, y)
         return self.source(eta, y)

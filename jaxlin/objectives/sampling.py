@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jaxlin.objectives.linear import LinearObjective
 
 GROWTH = 8  # between one warm-up sample and the next
+ITERATION_ELEMENTS = 2e6  # the host's work in an iteration takes as long as a pass over this many
 
 
 class SamplingPlan(NamedTuple):
@@ -16,15 +17,20 @@ def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
     n, width = len(objective.rows), objective.rows.frame.width
     outputs = objective.loss.shape[0] if objective.loss.shape else 1
-    size = outputs * width
-    # Measured: what a float32 Hessian costs in passes over the same rows.
-    passes = 2 + size * (outputs + 1) / 2 / (45 + 12 * outputs)
-    hessian_rows = int(min(n, max(1.2 * n / passes, 50 * size, 4000)))
-    if hessian_rows > n / 1.5:
-        hessian_rows = n
-    warm_up, rows = [], min(hessian_rows, n // 3)
-    least = max(2000, 8 * size)
+    size, unevenness = outputs * width, objective.unevenness or 1.0
+    # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.
+    row_pass = width + 20 * outputs
+    row_hessian = 2 * row_pass + size * (size + width) / (80 if outputs > 1 else 100)
+    iteration = ITERATION_ELEMENTS + n * row_pass
+    wanted = max(iteration / row_hessian, 50 * size * unevenness)
+    if n * row_hessian < 4 * ITERATION_ELEMENTS:
+        return SamplingPlan([], n)
+    hessian_rows = n // max(1, int(n / wanted))
+    warm_up, rows = [], min(hessian_rows, n // 2)
+    least = max(2000, 8 * size) * unevenness
     while rows >= least:
         warm_up.insert(0, rows)
-        rows = least if least * 3 < rows < least * GROWTH else rows // GROWTH
+        rows = int(least) + 1 if 3 * least < rows < GROWTH * least else rows // GROWTH
+    if objective.rare is not None or hessian_rows == n:  # no sample's Hessian will be kept
+        return SamplingPlan([rows for rows in warm_up if 4 * rows < n] or warm_up[:1], n)
     return SamplingPlan(warm_up, hessian_rows)

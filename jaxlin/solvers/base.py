@@ -19,7 +19,7 @@ class Move(NamedTuple):
     memory: Any = ()
     """Whatever the solver wants back at its next iteration."""
     newton: NewtonStep | None = None
-    """The Newton step from ``point``, if the solver has it. Otherwise the loop finds it at times."""
+    """The Newton step from ``point``, if the solver has it. If not, the loop finds it."""
 
 
 class Solver(Record):

@@ -3,28 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.scipy.linalg
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.control import EPSILON, TINY, Array, namespace, while_loop
 from jaxlin.objectives.base import Objective, Point
-
-# All of these are relative to a Hessian scaled to a unit diagonal.
-SINGULAR = 1e-11  # a smaller Cholesky pivot is mostly rounding error
-DAMPING = 1e-8  # the least that stops rounding error in the gradient from becoming a long step
-INDEFINITE = 1e-6  # negative curvature beyond what rounding explains
+from jaxlin.solvers.cholesky import DAMPING, INDEFINITE, Solved, factorise
 
 MAX_CG_STEPS = 2000
-
-
-class Solved(NamedTuple):
-    step: Array
-    pivot: Array
-    """The smallest Cholesky pivot before damping: about the inverse of the condition number."""
-    indefinite: Array
-    complete: Array
-    """False if the work was cut short, so that the step may be far too small."""
 
 
 class Curvature:
@@ -34,8 +19,10 @@ class Curvature:
         xp = self.xp = namespace(point.x)
         self.value = abs(objective.total(point))
         # Where the objective is flat, use the curvature with which its slope would use it up.
-        implied = point.gradient**2 / xp.where(self.value > 0, self.value, 1.0)
-        scale = xp.where(diagonal == 0, implied, xp.maximum(abs(diagonal), 1e-20 * implied))
+        stake = self.value + abs(point.gradient) @ abs(point.x)
+        implied = point.gradient**2 / xp.where(stake > 0, stake, 1.0)
+        flat = abs(diagonal) <= 1e-12 * implied
+        scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
         self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
         """A positive stand-in for the diagonal. It makes all else independent of units."""
@@ -51,8 +38,6 @@ class Curvature:
 
 
 class Dense(Curvature):
-    """Cholesky's method, with a multiple of the diagonal added until it succeeds."""
-
     def __init__(self, objective: Objective, point: Point, matrix: Array) -> None:
         super().__init__(objective, point, matrix.diagonal())
         self.matrix = matrix
@@ -61,46 +46,7 @@ class Dense(Curvature):
         return self.matrix @ v
 
     def solve(self, rhs: Array, free: Array | None = None) -> Solved:
-        xp = self.xp
-        unit, held = self.scale**-0.5, np.zeros(len(rhs))
-        if free is not None:
-            unit, held = unit * free, 1.0 * ~free
-        scaled = self.matrix * xp.outer(unit, unit)
-
-        def factorise(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            _, _, first_pivot, damping = state
-            damping = xp.where(damping < 0, 0.0, xp.maximum(DAMPING, 30 * damping))
-            factor, pivot = _cholesky(scaled, held + damping)
-            return factor, pivot, xp.where(damping == 0, pivot, first_pivot), damping
-
-        zero = np.float64(0)
-        factor, _, pivot, damping = while_loop(
-            lambda state: (state[1] < SINGULAR) & (state[3] < 1e40),
-            factorise,
-            (scaled, zero, zero, np.float64(-1)),
-        )
-        step = unit * _cholesky_solve(factor, unit * rhs)
-        return Solved(step, pivot, damping > INDEFINITE, np.True_)
-
-
-def _cholesky(matrix: Array, added: Array) -> tuple[Array, Array]:
-    """The lower factor of ``matrix + diag(added)`` and its smallest pivot, or 0 if it fails."""
-    xp = namespace(matrix)
-    if xp is np:
-        factor = matrix.T.copy(order="F")
-        np.einsum("ii->i", factor)[:] += added
-        factor, failed = lapack.dpotrf(factor, lower=True, overwrite_a=True, clean=False)
-        pivot = 0.0 if failed else factor.diagonal().min() ** 2
-    else:
-        factor = jax.lax.linalg.cholesky(matrix + xp.diag(added), symmetrize_input=False)
-        pivot = factor.diagonal().min() ** 2
-    return factor, xp.where(pivot > 0, pivot, 0.0)
-
-
-def _cholesky_solve(factor: Array, rhs: Array) -> Array:
-    if namespace(factor) is np:
-        return lapack.dpotrs(factor, rhs, lower=True)[0]
-    return jax.scipy.linalg.cho_solve((factor, True), rhs)
+        return factorise(self.matrix, self.scale, free).solve(rhs)
 
 
 class _Conjugate(NamedTuple):

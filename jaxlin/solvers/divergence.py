@@ -36,11 +36,13 @@ class Divergence:
         undiminished = 2 * abs(direction).max() > abs(first.direction).max()
         if undiminished and 30 * newton.decrement < first.decrement:
             self.step = newton
+        if self.outlasted(newton):
+            return True
         far = objective.evaluate(x + PROBE * direction)
         slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
         level = abs(slope) <= 1e-3 * newton.decrement
         return bool(level and objective.total(far) - value <= 1e-12 * abs(value))
 
     def outlasted(self, last: NewtonStep) -> bool:
-        """Whether a solve that drifted ended only because the curvature sank into rounding."""
+        """Whether a solve that drifted has gone on until the curvature sank into rounding."""
         return self.step is not None and bool(np.less(last.pivot, LOST_CURVATURE))

@@ -40,16 +40,12 @@ class Newton(Solver):
             raise ValueError(f'hessian must be "auto", "dense" or "cg", not {self.hessian!r}')
 
     def init(self, objective: Objective, start: Move) -> Move:
-        size = len(start.point.x)
-        if self.hessian == "dense" and size > MAX_DENSE_PARAMETERS:
-            raise ValueError(
-                f"a dense Hessian is limited to {MAX_DENSE_PARAMETERS:,} parameters, "
-                f'but there are {size:,}; use hessian="cg"'
-            )
+        if self.hessian == "dense":
+            require_dense_size(len(start.point.x), 'hessian="cg"')
         return start._replace(newton=NewtonStep.unknown(start.point.x))
 
     def step(self, objective: Objective, last: Move) -> Move:
-        point, size, moved = follow_newton(objective, last)
+        point, size, moved = follow_newton(objective, last, FLAT)
         dense = None if self.hessian == "auto" else self.hessian == "dense"
         newton = newton_step(objective, point, curvature_at(objective, point, dense))
         return Move(point, size, moved, newton=newton)
@@ -65,8 +61,16 @@ class ProximalNewton(Newton):
     proximal: ClassVar[bool] = True
 
 
-def follow_newton(objective: Objective, last: Move) -> Found:
+def follow_newton(objective: Objective, last: Move, flat: float) -> Found:
     """Search along the Newton step that ``last`` holds."""
     assert last.newton is not None
     x, direction = last.point.x, last.newton.direction
-    return line_search(objective, last.point, lambda t: x + t * direction, np.float64(1), flat=FLAT)
+    return line_search(objective, last.point, lambda t: x + t * direction, np.float64(1), flat=flat)
+
+
+def require_dense_size(size: int, remedy: str) -> None:
+    if size > MAX_DENSE_PARAMETERS:
+        raise ValueError(
+            f"a dense Hessian is limited to {MAX_DENSE_PARAMETERS:,} parameters, "
+            f"but there are {size:,}; use {remedy}"
+        )

@@ -12,7 +12,8 @@ import numpy as np
 from jaxlin.core.control import TINY, Array, cond, select, while_loop
 from jaxlin.models.penalties import L1
 from jaxlin.objectives.base import Point
-from jaxlin.solvers.curvature import Curvature, Solved
+from jaxlin.solvers.cholesky import Solved
+from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.momentum import momentum
 
 MAX_ROUNDS = 50

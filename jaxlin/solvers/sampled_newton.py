@@ -9,30 +9,37 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.curvature import Dense
-from jaxlin.solvers.newton import Newton, follow_newton
+from jaxlin.solvers.newton import Newton, follow_newton, require_dense_size
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
+from jaxlin.solvers.secant import Secant, UpdatedHessian
 
+FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
 SLOW = 0.4  # steps that shrink by less than this factor show that the Hessian misleads
 STALE = 0.15  # a Hessian is out of date after this relative change in the parameters
 ROUGH_PIVOT = 1e-5  # float32 cannot resolve a smaller pivot
-SETTLED = 0.5  # a warm-up on a sample has done its job once its steps are this short, relatively
-MAX_WARM_UP = 12  # iterations on one sample
+SAMPLE_PIVOT = 1e-8  # a smaller one suggests that the sample missed the rows that matter
+
+# The fit to the first sample, and then to each larger one, has done its job once its steps are this
+# short relative to the parameters. If that takes more than these iterations, the sample misleads.
+FIRST_WARM_UP = 0.5, 10
+LATER_WARM_UP = 1.5, 3
 
 
 class Metric(NamedTuple):
     """A stand-in for the Hessian, and how it was found."""
 
-    matrix: Array
+    hessian: UpdatedHessian
     anchor: Array
-    """Where it was computed, before any BFGS update."""
+    """Where it was computed."""
     rows: int
     rough: bool
     """Whether in float32."""
+    replacement: bool
+    """Whether an earlier one had already proved too slow."""
 
 
 class SampledNewton(Solver):
-    """Newton's method with a cheap Hessian and exact gradients. It is the default for tall data.
+    """Newton's method with a cheap Hessian and exact gradients. It is the default for large data.
 
     It starts from fits to small samples of the rows. The Hessian comes from a sample, in float32,
     and is kept up to date by BFGS. It only steers: if steps do not shrink fast, it is replaced by a
@@ -45,88 +52,79 @@ class SampledNewton(Solver):
 
     def init(self, objective: Objective, start: Move) -> Move:
         assert isinstance(objective, LinearObjective)
+        require_dense_size(len(start.point.x), 'jl.Newton(hessian="cg")')
         x, plan = start.point.x, plan_samples(objective)
         metric = None
         if not x.any():  # a warm start is likely to be better than a sample's fit
             for size in plan.warm_up:
-                x, metric = _warm_up(objective.sample(size), x, metric, plan)
-        return _begin(x, metric)
+                x, metric = _warm_up(objective.common_sample(size), x, plan)
+        return _begin(x, None if objective.rare is not None else metric)
 
     def step(self, objective: Objective, last: Move) -> Move:
         assert isinstance(objective, LinearObjective)
-        return _step(objective, last, plan_samples(objective))
+        return _step(objective, last, plan_samples(objective), careful=True)
 
 
 def _begin(x: Array, metric: Metric | None) -> Move:
     return Move(Point.unevaluated(x), np.float64(0), np.True_, metric, NewtonStep.unknown(x))
 
 
-def _warm_up(
-    sample: LinearObjective, x: Array, metric: Metric | None, plan: SamplingPlan
-) -> tuple[Array, Metric | None]:
+def _warm_up(sample: LinearObjective, x: Array, plan: SamplingPlan) -> tuple[Array, Metric | None]:
     """Move towards the minimum for a sample, only about as near as that is to the true one."""
-    move = _begin(x, metric)
-    for _ in range(MAX_WARM_UP):
+    settled, iterations = LATER_WARM_UP if x.any() else FIRST_WARM_UP
+    move = _begin(x, None)
+    for _ in range(iterations):
         move = _step(sample, move, plan, careful=False)
         assert move.newton is not None
         if not (move.moved and np.isfinite(move.newton.optimality)):
             break
-        if move.newton.distance < SETTLED * (1 if metric is None else 3):
-            return move.point.x + move.newton.direction, move.memory
-    return x, None  # the sample may well have no minimum
+        if move.newton.distance < settled:
+            return move.point.x + move.newton.direction, move.memory._replace(replacement=False)
+    return x, None
 
 
-def _step(
-    objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful: bool = True
-) -> Move:
+def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful: bool) -> Move:
     assert last.newton is not None
-    point, size, moved = follow_newton(objective, last)
+    point, size, moved = follow_newton(objective, last, FLAT)
     if not np.isfinite(point.value + point.gradient.sum()):
         return last._replace(point=point)
-    n, metric = len(objective.rows), last.memory
-    first = last.point.value == np.inf
-    rows = min(n, plan.hessian_rows)
+    n, metric, first = len(objective.rows), last.memory, last.point.value == np.inf
+    rows, rough, was_exact = min(n, plan.hessian_rows), True, False
 
     def steer(metric: Metric) -> NewtonStep:
-        return newton_step(objective, point, Dense(objective, point, metric.matrix))
+        return newton_step(objective, point, Secant(objective, point, metric.hessian))
 
-    if metric is not None and (metric.rows >= 0.8 * rows if first else moved):
-        metric = metric._replace(matrix=_bfgs(metric.matrix, last.point, point))
+    # Keep the Hessian for as long as it gives fast progress.
+    if metric is not None and (metric.rows >= 0.7 * rows if first else moved and size == 1):
+        metric.hessian.update(last.point, point)
         newton = steer(metric)
-        shrinkage = abs(newton.direction).max() / (size * abs(last.newton.direction).max())
-        fast = shrinkage < SLOW and size == 1
-        if newton.pivot > ROUGH_PIVOT * metric.rough and (fast or first):
-            certain = (
-                newton.certain & fast & objective.is_precise(point.x, shrinkage * newton.direction)
-            )
+        shrinkage = abs(newton.direction).max() / abs(last.newton.direction).max()
+        if (first or shrinkage < SLOW) and _is_resolved(newton, metric, n):
+            error = 2 * max(shrinkage, 0.03) * newton.direction  # what this step will leave
+            precise = not first and objective.is_precise(point.x, error)
+            certain = newton.certain & precise
             return Move(point, size, moved, metric, newton._replace(certain=certain))
 
-    rough, was_exact = True, False
-    if metric is not None and not first:
+    # Otherwise find a new one, and a better one unless only its age was to blame.
+    replacement = metric is not None and not first
+    if replacement:
         rows, rough = metric.rows, metric.rough
         was_exact = rows >= n and not rough and np.array_equal(metric.anchor, last.point.x)
-        drift = abs(point.x - metric.anchor).max()
-        if drift <= STALE * objective.magnitudes(point.x).max():  # so its quality is to blame
-            rows, rough = min(n, 4 * rows), rough and rows < n
+        stale = abs(point.x - metric.anchor).max() > STALE * objective.magnitudes(point.x).max()
+        if not stale or metric.replacement:
+            rows, rough = min(n, 4 * rows), rough and (stale or rows < n)
     while True:
         source = objective.sample(rows)
-        rows = len(source.rows)
-        metric = Metric(source.hessian(point.x, rough=rough), point.x, rows, rough)
-        newton = steer(metric)
-        exact = rows >= n and not rough
-        if exact or newton.pivot > ROUGH_PIVOT * rough + 1e-8 or not careful:
+        hessian = UpdatedHessian(source.hessian(point.x, rough=rough))
+        metric = Metric(hessian, point.x, len(source.rows), rough, replacement)
+        newton, exact = steer(metric), source is objective and not rough
+        if exact or not careful or _is_resolved(newton, metric, n):
             newton = newton._replace(certain=newton.certain & exact)
             return Move(point, size, np.bool_(moved or not was_exact), metric, newton)
         # Either float32 lost a weak direction, or the sample missed the few rows that inform it.
-        rows, rough = (rows, False) if rough else (n, False)
+        rows, rough = rows if rough else n, False
 
 
-def _bfgs(matrix: Array, old: Point, new: Point) -> Array:
-    """The nearest matrix that agrees with the change of gradient between two points."""
-    move, change = new.x - old.x, new.gradient - old.gradient
-    predicted = matrix @ move
-    bend, expected = move @ change, move @ predicted
-    if not 0 < 0.1 * expected < bend < 10 * expected:
-        return matrix
-    pair = np.stack([change / np.sqrt(bend), predicted / np.sqrt(expected)])
-    return matrix + (pair.T * [1, -1]) @ pair
+def _is_resolved(newton: NewtonStep, metric: Metric, n: int) -> bool:
+    """Whether the Hessian's weakest direction stands clear of the errors in it."""
+    return bool(newton.pivot > (ROUGH_PIVOT if metric.rough else SAMPLE_PIVOT * (metric.rows < n)))

@@ -9,7 +9,7 @@ from jaxlin.core.arguments import count, number
 from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.objectives.base import Objective
+from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.divergence import Divergence
@@ -29,19 +29,22 @@ class Options(NamedTuple):
     pivot: float = 0.0
     """A smaller Cholesky pivot raises :class:`IllConditioned`."""
 
-    @staticmethod
-    def of(
-        solver: Solver,
-        tol: float | None,
-        max_iter: int | None,
-        history: bool,
-        progress: bool | None,
-    ) -> "Options":
+
+class Request(NamedTuple):
+    """The options as the user gave them."""
+
+    tol: float | None
+    max_iter: int | None
+    history: bool
+    progress: bool | None
+
+    def options(self, solver: Solver) -> Options:
+        tol, max_iter = self.tol, self.max_iter
         return Options(
             solver.default_tol if tol is None else number("tol", tol),
             solver.default_max_iter if max_iter is None else count("max_iter", max_iter),
-            bool(history),
-            progress,
+            bool(self.history),
+            self.progress,
         )
 
 
@@ -107,14 +110,21 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
                 code = Status.STALLED.value
             break
 
-    x, value, status = point.x, float(objective.total(point)), Status(code)
-    if status is Status.CONVERGED and state.audit is None:
-        # The last step is too short to need checking, and its gain is known from the model.
-        x = x + newton.direction
-        if newton.decrement < 1e-3 * abs(value):
-            value -= float(newton.decrement) / 2
     history = History(*np.concatenate(log).T) if options.history else None
-    return Solution(x, value, status, n_iter, float(state.optimality), history, newton)
+    if code == Status.CONVERGED.value and state.audit is None:
+        return converged_solution(objective, point, newton, n_iter)._replace(history=history)
+    value, optimality = float(objective.total(point)), float(state.optimality)
+    return Solution(point.x, value, Status(code), n_iter, optimality, history, newton)
+
+
+def converged_solution(
+    objective: Objective, point: Point, newton: NewtonStep, n_iter: int
+) -> Solution:
+    """Take the last Newton step. It is too short to need checking, and the model gives its gain."""
+    x, value = point.x + newton.direction, float(objective.total(point))
+    if newton.decrement < 1e-3 * abs(value):  # otherwise both are rounding error
+        value -= float(newton.decrement) / 2
+    return Solution(x, value, Status.CONVERGED, n_iter, float(newton.optimality), None, newton)
 
 
 def _advance(

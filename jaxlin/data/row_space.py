@@ -1,0 +1,70 @@
+"""An orthonormal basis for the span of the rows of a wide X."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
+
+from jaxlin.core.control import EPSILON, Array
+
+PANEL_ELEMENTS = 2**20
+# The products of rows square their condition number. Above this reciprocal one, enough digits
+# are left; below it, QR is used, at several times the cost.
+WELL_CONDITIONED = 1e-8
+
+
+class RowSpace:
+    """``A = (X[rows] - origin) * stretch = coordinates @ Q.T``, where Q has orthonormal columns.
+
+    Q is as large as X, so it is formed only if it has to be.
+    """
+
+    def __init__(self, X: NDArray[Any], rows: NDArray[np.intp], origin: Array, stretch: Array):
+        self._X, self._rows, self._origin, self._stretch = X, rows, origin, stretch
+        self._basis: Array | None = None
+        products = np.zeros((len(rows), len(rows)), order="F")
+        for _, panel in self._panels():
+            blas.dsyrk(1.0, panel.T, 1.0, products, trans=True, lower=True, overwrite_c=True)
+        norm = 2 * abs(products).sum(axis=0).max()
+        self.coordinates, failed = lapack.dpotrf(products, lower=True, overwrite_a=True)
+        if failed or not lapack.dpocon(self.coordinates, norm, "L")[0] > WELL_CONDITIONED:
+            self._factorise()
+
+    def expand(self, reduced: Array) -> Array:
+        """``reduced @ Q.T``"""
+        if self._basis is not None:
+            return reduced @ self._basis.T
+        dual = scipy.linalg.solve_triangular(self.coordinates, reduced.T, lower=True, trans="T").T
+        return np.hstack([dual @ panel for _, panel in self._panels()])
+
+    def reduce(self, full: Array) -> Array:
+        """``full @ Q``"""
+        if self._basis is not None:
+            return full @ self._basis
+        effect = sum(panel @ full[:, columns].T for columns, panel in self._panels())
+        return scipy.linalg.solve_triangular(self.coordinates, effect, lower=True).T
+
+    def _panels(self) -> Iterator[tuple[slice, Array]]:
+        width = max(256, PANEL_ELEMENTS // len(self._rows))
+        for first in range(0, self._X.shape[1], width):
+            columns = slice(first, first + width)
+            panel = self._X[self._rows, columns].astype(float, copy=False)
+            panel -= self._origin[columns]
+            panel *= self._stretch[columns]
+            yield columns, panel
+
+    def _factorise(self) -> None:
+        """With the largest columns of A first, pivoted QR is accurate whatever their units."""
+        A = np.hstack([panel for _, panel in self._panels()])
+        sizes = abs(A).max(axis=0)
+        order = np.argsort(-sizes)
+        q, r, pivots = scipy.linalg.qr(A.T[order], mode="economic", pivoting=True, overwrite_a=True)
+        # Repeated rows leave directions that hold only the rounding errors of their columns.
+        noise = 100 * EPSILON * np.sqrt(len(A) * (sizes[order] ** 2 @ q**2))
+        real = np.linalg.norm(r, axis=1) > noise
+        real[0] = True
+        self._basis = q[np.ix_(np.argsort(order), real)]
+        self.coordinates = r[np.ix_(real, np.argsort(pivots))].T

@@ -1,0 +1,45 @@
+"""Many targets in the time of one, where the loss gives them all the same Hessian."""
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.fitting.design import Design
+from jaxlin.fitting.one_target import ILL_CONDITIONED, Fitted
+from jaxlin.fitting.target import Target
+from jaxlin.objectives.base import Point
+from jaxlin.solvers.newton_step import newton_step
+from jaxlin.solvers.secant import Secant, UpdatedHessian
+from jaxlin.solvers.solve import Options, converged_solution
+
+# If one Newton step leaves less than this share of the gradient, the Hessian was the target's own.
+EXACT = 1e-9
+
+
+def fit_together(
+    design: Design, target: Target, offset: Array | None, options: Options
+) -> dict[int, Fitted]:
+    """Take one Newton step for all targets with the first one's Hessian, in shared passes.
+
+    Returns the targets that this solves, which for a quadratic loss is all of them.
+    """
+    count = target.y.shape[1]
+    first = design.objective(target.loss, target.y[:, 0], None if offset is None else offset[:, 0])
+    if design.l1 is not None or not first.dense or options.history or not options.max_iter:
+        return {}
+    every = design.objective(target.loss.for_each(count), target.y, offset)
+    zeros = np.zeros((count, first.rows.frame.width))
+    hessian = UpdatedHessian(first.hessian(zeros[0]))
+    values, start = every.evaluate_each(zeros)
+    curvature = Secant(first, Point(zeros[0], values[0], start[0]), hessian)
+    steps = [curvature.solve(-gradient) for gradient in start]
+    if not steps[0].pivot > ILL_CONDITIONED:
+        return {}
+
+    solved, x = {}, np.array([step.step for step in steps])
+    for k, point in enumerate(map(Point, x, *every.evaluate_each(x))):
+        if abs(point.gradient).max() <= EXACT * abs(start[k]).max():
+            newton = newton_step(first, point, Secant(first, point, hessian))
+            if newton.optimality <= options.tol:
+                solution = converged_solution(first, point, newton, n_iter=1)
+                solved[k] = Fitted(*design.outward(solution.x), solution, design)
+    return solved
