@@ -1,6 +1,7 @@
 """Linear models with any loss: write the loss, and JAX differentiates and solves it."""
 
 from jaxlin import closed_form
+from jaxlin.analysis.check import check
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
@@ -44,6 +45,7 @@ __all__ = [
     "RankWarning",
     "SampledNewton",
     "Status",
+    "check",
     "closed_form",
     "fit",
     "huber",

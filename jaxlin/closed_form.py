@@ -1,6 +1,6 @@
 """Textbook estimators by direct linear algebra. They share no solver code with the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.core.arguments import number
 from jaxlin.data import checks
+from jaxlin.data.frames import Schema, read_training
 from jaxlin.data.labels import encode
 from jaxlin.data.linear_predictor import linear_predictor
 
@@ -25,10 +26,11 @@ class Regression:
 
     coef: Floats
     intercept: Any
+    schema: Schema = field(repr=False)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """``X @ coef + intercept``"""
-        return linear_predictor(X, self.coef, self.intercept)
+        return linear_predictor(X, self.schema, self.coef, self.intercept)
 
     predict = decision_function
 
@@ -44,10 +46,11 @@ class Discriminant:
     means: Floats
     """One row for each class."""
     covariance: Floats
+    schema: Schema = field(repr=False)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """The log odds of each class but the last against the last."""
-        return linear_predictor(X, self.coef, self.intercept)
+        return linear_predictor(X, self.schema, self.coef, self.intercept)
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         scores = np.pad(self.decision_function(X), ((0, 0), (0, 1)))
@@ -78,7 +81,7 @@ def ridge(
     ``X'X`` is never formed, so no precision is lost, and nothing of size p x p is if p > n.
     """
     lam = number("lam", lam)
-    X, w = _read(X, weights)
+    X, schema, w = _read(X, weights, bool(intercept))
     y = checks.per_row("y", checks.as_numbers("y", y), len(X)).astype(float, copy=False)
     checks.require_finite("y", y, w)
     X, targets, w = X[w > 0], y.reshape(len(y), -1)[w > 0], w[w > 0]
@@ -88,12 +91,14 @@ def ridge(
     A, b = root * (X - x_mean), root * (targets - y_mean)
     coef = _ridge(A, b, lam) if lam else _least_squares(A, b, size)
     constant = y_mean - x_mean @ coef
-    return Regression(coef, constant) if y.ndim == 2 else Regression(coef[:, 0], float(constant[0]))
+    if y.ndim == 1:
+        return Regression(coef[:, 0], float(constant[0]), schema)
+    return Regression(coef, constant, schema)
 
 
 def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
     """Linear discriminant analysis: Gaussian classes with one covariance, pooled over n - K."""
-    X, _ = _read(X, None)
+    X, schema, _ = _read(X, None, intercept=True)
     index, (classes, _) = encode(checks.per_row("y", checks.as_array("y", y), len(X)), None, None)
     n, K = len(X), len(classes)
     if n <= K:
@@ -114,16 +119,13 @@ def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
     coef = vt.T @ (vt @ contrasts / s[:, None] ** 2) / size[:, None]
     midpoints = (means[:-1] + means[-1]).T / 2
     intercept = np.log(counts[:-1] / counts[-1]) - (midpoints * coef).sum(axis=0)
-    return Discriminant(coef, intercept, classes, counts / n, means, scatter.T @ scatter)
+    return Discriminant(coef, intercept, classes, counts / n, means, scatter.T @ scatter, schema)
 
 
-def _read(X: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats]:
-    X = checks.as_matrix(X).astype(float, copy=False)
-    if not len(X):
-        raise ValueError("X has no rows, so there is nothing to fit")
-    w = checks.as_weights(weights, len(X))
+def _read(X: Any, weights: ArrayLike | None, intercept: bool) -> tuple[Floats, Schema, Floats]:
+    X, schema, w = read_training(X, weights, intercept)
     checks.require_finite("X", X, w)
-    return X, np.ones(len(X)) if w is None else w
+    return X.astype(float, copy=False), schema, np.ones(len(X)) if w is None else w
 
 
 def _mean(values: Floats, w: Floats) -> Floats:

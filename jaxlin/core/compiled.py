@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.core.control import is_traced
@@ -23,7 +24,12 @@ def _program(function: Callable[..., Any], structure: Any, shapes: Any) -> Calla
         # An accelerator would otherwise multiply float32 matrices in reduced precision. A CPU
         # never does, and on jax 0.12.2 the setting makes its products three times slower.
         with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
-            return function(*structure.unflatten(leaves))
+            results = function(*structure.unflatten(leaves))
+        # A weakly typed result, passed back in, would compile the program again.
+        return jax.tree.map(
+            lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a,
+            jax.tree.map(jnp.asarray, results),
+        )
 
     return jax.jit(program)
 

@@ -57,10 +57,10 @@ def stage(function: Callable[..., Any], *examples: Any) -> Staged:
     names, constants = list(jaxpr.constvars), list(traced.consts)
 
     def lift(atom: Any) -> Any:
-        if not isinstance(atom, core.Literal) or np.dtype(atom.aval.dtype).kind != "f":
+        if not isinstance(atom, core.Literal) or _literal(atom).dtype.kind != "f":
             return atom
         names.append(core.Var(atom.aval))
-        constants.append(np.asarray(atom.val, atom.aval.dtype))
+        constants.append(_literal(atom))
         return names[-1]
 
     equations = [
@@ -70,6 +70,10 @@ def stage(function: Callable[..., Any], *examples: Any) -> Staged:
     ]
     program = Program(jaxpr.replace(constvars=names, eqns=equations))
     return Staged(constants, program, jax.tree.structure(shapes))
+
+
+def _literal(atom: Any) -> Array:
+    return np.asarray(atom.val, atom.aval.dtype)
 
 
 def _describe(value: Any) -> Hashable:
@@ -89,7 +93,7 @@ def _describe_equations(jaxpr: Any) -> Hashable:
 
     def name(atom: Any) -> Hashable:
         if isinstance(atom, core.Literal):
-            return _describe(np.asarray(atom.val, atom.aval.dtype))
+            return _describe(_literal(atom))
         return numbers.setdefault(atom, len(numbers)), atom.aval
 
     def parameters(eqn: Any) -> Hashable:

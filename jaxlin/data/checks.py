@@ -24,9 +24,14 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         where = _place(np.argwhere(np.ma.getmaskarray(values))[0])
         raise ValueError(f"{name} has a masked entry at {where}; fill it or drop the row")
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if array.dtype.kind == "U" and isinstance(values, list | tuple):
+        entries = np.array(values, dtype=object)
+        if not all(isinstance(entry, str) for entry in entries.flat):
+            return entries  # NumPy would turn a NaN among strings into the label "nan"
+    return array
 
 
 def as_numbers(name: str, values: Any) -> NDArray[Any]:
@@ -37,8 +42,9 @@ def as_numbers(name: str, values: Any) -> NDArray[Any]:
     if array.dtype.kind in "cmM":
         found = "complex numbers" if array.dtype.kind == "c" else "dates or durations"
         raise TypeError(f"{name} holds {found}; convert them to real numbers")
-    if array.dtype.kind in "US":
-        raise TypeError(f"{name} holds text, such as {array.ravel()[:1].tolist()}, not numbers")
+    for entry in array.flat:
+        if isinstance(entry, str | bytes):
+            raise TypeError(f"{name} holds text, such as {str(entry)!r}, where numbers are needed")
     try:
         return array.astype(float)
     except (TypeError, ValueError) as error:
@@ -99,7 +105,12 @@ def as_offset(
     return offset
 
 
-def require_finite(name: str, values: NDArray[Any], weights: NDArray[Any] | None = None) -> None:
+def require_finite(
+    name: str,
+    values: NDArray[Any],
+    weights: NDArray[Any] | None = None,
+    columns: list[str] | None = None,
+) -> None:
     """Name the first NaN or infinity. Rows of weight zero may hold anything."""
     if values.dtype.kind != "f" or not values.size:
         return
@@ -112,7 +123,8 @@ def require_finite(name: str, values: NDArray[Any], weights: NDArray[Any] | None
             index = np.argwhere(~finite)[0]
             index[0] += first
             found = "NaN" if np.isnan(values[tuple(index)]) else "infinity"
-            raise ValueError(f"{name} has {found} at {_place(index)}; fill it or drop the row")
+            place = _place(index if columns is None else (index[0], repr(columns[index[1]])))
+            raise ValueError(f"{name} has {found} at {place}; fill it or drop the row")
 
 
 def require_within(
@@ -130,5 +142,5 @@ def require_within(
         )
 
 
-def _place(index: NDArray[Any]) -> str:
+def _place(index: Any) -> str:
     return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from jaxlin.data.checks import require_finite
 
-MAX_CLASSES = 10_000
-"""More distinct labels than this are taken for identifiers or a continuous target."""
+MAX_CLASSES = 5000
+"""More distinct labels or levels than this are taken for identifiers or a continuous target."""
 
 
 class Coding(NamedTuple):
@@ -88,11 +88,15 @@ def _require_classes(classes: NDArray[Any], n: int) -> None:
                 f"y looks continuous ({_some(classes)}) but the loss is a classifier's; "
                 "pass class labels, or use a loss for real targets"
             )
-    if len(classes) > MAX_CLASSES or len(classes) > max(50, n // 2):
+    if too_many_levels(len(classes), n):
         raise ValueError(
             f"y has {len(classes)} distinct labels in {n} rows ({_some(classes)}); "
             "it looks like identifiers or a continuous target, not classes"
         )
+
+
+def too_many_levels(levels: int, n: int) -> bool:
+    return levels > min(MAX_CLASSES, max(50, n // 2))
 
 
 def _some(classes: NDArray[Any]) -> str:

@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
-from jaxlin.data.checks import SCAN_ELEMENTS, as_matrix, as_offset, require_finite
+from jaxlin.data.checks import SCAN_ELEMENTS, as_offset, require_finite
+from jaxlin.data.frames import Schema, read_columns
 
 
-def linear_predictor(X: Any, coef: Array, intercept: Array, offset: Any = None) -> NDArray[Any]:
-    X = as_matrix(X)
+def linear_predictor(
+    X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None
+) -> NDArray[Any]:
+    X = read_columns(X, schema)
     if X.shape[1] != len(coef):
         raise ValueError(f"X has {X.shape[1]} columns but the fit has {len(coef)}")
     eta = np.empty((len(X), *coef.shape[1:]))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.data.block import Frame
+from jaxlin.data.checks import require_finite
 from jaxlin.data.columns import column_moments
 from jaxlin.data.dependence import Dependence, find_dependence, panels
 from jaxlin.data.matrix import Matrix
@@ -64,12 +65,20 @@ class Design(Record):
             matrix, weights, intercept, standardize, centre, scale, penalised, l1, l2, rare
         )
 
-    def conditioned(self) -> "Design":
-        """The same model without dependent columns, and with orthogonal ones if need be."""
+    @property
+    def is_penalised(self) -> bool:
+        return any(strength is not None and strength.any() for strength in (self.l1, self.l2))
+
+    def find_dependence(self) -> Dependence:
         X, (n, p) = self.matrix.X, self.matrix.X.shape
+        require_finite("X", X, self.weights)
         total = n if self.weights is None else self.weights.sum()
         ridge = np.zeros(p) if self.l2 is None else np.sqrt(self.l2 / total)
-        found = find_dependence(X, self.weights, self.centre, self.scale, ridge, self.intercept)
+        return find_dependence(X, self.weights, self.centre, self.scale, ridge, self.intercept)
+
+    def conditioned(self) -> "Design":
+        """The same model without dependent columns, and with orthogonal ones if need be."""
+        X, (n, p), found = self.matrix.X, self.matrix.X.shape, self.find_dependence()
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
         if not len(pivots) or (p < n and pivots.min() * WELL_CONDITIONED > 1):
             return self.replace(dependence=found)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.core.control import Array
-from jaxlin.core.status import Status
-from jaxlin.data.checks import as_matrix, as_numbers, as_offset, as_weights, require_finite
+from jaxlin.data.checks import as_numbers, as_offset, require_finite
+from jaxlin.data.frames import read_training
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import warn_about_fit
 from jaxlin.fitting.prediction import Response
@@ -41,7 +41,7 @@ def fit(
 
     Args:
         model: a loss, a plain function of ``(eta, y)``, or either plus a penalty.
-        X: the data, of shape (n, p).
+        X: an (n, p) array, or a data frame, whose text and categories are dummy-coded.
         y: n targets or labels. With a loss of one number, each column of an (n, T) array is
             fitted as a target of its own.
         weights: one for each row, at least 0. An integer weight equals that many copies of the
@@ -61,15 +61,13 @@ def fit(
         ConvergenceWarning: if the result is not a certified minimum.
         RankWarning: if the columns are dependent, so that the minimiser is not unique.
     """
-    model, data = as_model(model), as_matrix(X)
-    n, p = data.shape
+    model = as_model(model)
     for name, flag in ("intercept", intercept), ("standardize", standardize):
         if flag not in (True, False):
             raise TypeError(f"{name} must be True or False, not {flag!r}")
     intercept, standardize = bool(intercept), bool(standardize)
-    if n == 0 or p + intercept == 0:
-        raise ValueError(f"X has no {'columns' if n else 'rows'}, so there is nothing to fit")
-    weights = as_weights(weights, n)
+    data, schema, weights = read_training(X, weights, intercept)
+    n, p = data.shape
     target = read_target(model.loss, y, n, weights)
     offset = as_offset(offset, n, target.outputs, weights)
     start = None if init is None else _read_start(init, p, target.outputs)
@@ -95,11 +93,11 @@ def fit(
         coef=solved.coef.T.reshape(p, *target.outputs).copy(),
         intercept=intercepts if target.outputs else float(intercepts[0]),
         model=model,
-        feature_names=None,
+        rank=worst.rank,
+        schema=schema,
         response=Response.of(model.loss, target),
     )
-    if result.status is not Status.CONVERGED or parts[-1].design.dependence is not None:
-        warn_about_fit(result, worst.solution, worst.design, solved.options)
+    warn_about_fit(result, worst.solution, worst.design, solved.options)
     return result
 
 

@@ -1,5 +1,6 @@
 """Solving for one target, with a second attempt where the first shows how to do better."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -26,6 +27,24 @@ class Fitted(NamedTuple):
     intercept: Array
     solution: Solution
     design: Design
+
+    @property
+    def converged(self) -> bool:
+        return self.solution.status is Status.CONVERGED
+
+    @property
+    def is_singular(self) -> bool:
+        return bool(self.solution.newton.pivot < ILL_CONDITIONED)
+
+    @property
+    def rank(self) -> int | None:
+        design = self.design
+        if design.is_penalised:
+            return None
+        if design.dependence is not None:
+            return len(design.dependence.kept)
+        # A Cholesky factor with no small pivot shows full rank. Conjugate gradients give none.
+        return len(design.scale) if ILL_CONDITIONED <= self.solution.newton.pivot < np.inf else None
 
 
 def fit_target(
@@ -57,23 +76,27 @@ def fit_target(
             require_finite("X", design.matrix.X, design.weights)  # costs nothing unless it is bad
             other = _finite_start(objective, design, y, zero=start is not None)
             solution = solution if other is None else run(other)
-        coef, intercept = design.outward(objective.centred(solution.x))
+        solution = solution._replace(x=objective.centred(solution.x))
+        coef, intercept = design.outward(solution.x)
         if objective.gauge is not None:
             intercept = intercept - intercept.mean()
         return Fitted(coef, intercept, solution, design)
 
-    # Newton's method is the same in any coordinates, so it may have better ones. An l1 penalty
-    # is tied to the columns as they are.
     n, p = design.matrix.X.shape
-    smooth = design.l1 is None or not design.l1.any()
-    if not (isinstance(solver, Newton | SampledNewton) and smooth and p) or design.dependence:
-        return attempt(design, 0.0)
-    if p < n or (design.l2 is not None and design.l2.any()):
-        try:
+    if (design.l1 is not None and design.l1.any()) or not p or design.dependence is not None:
+        return attempt(design, 0.0)  # an l1 penalty is tied to the columns as they are
+    surely_dependent = p + design.intercept > n and not design.is_penalised
+    if not isinstance(solver, Newton | SampledNewton):
+        fitted = attempt(design, 0.0)
+        if not (fitted.converged and (surely_dependent or fitted.is_singular)):
+            return fitted
+        design = design.replace(dependence=design.find_dependence())
+        coef, intercept = design.outward(fitted.solution.x)
+        return Fitted(coef, intercept, fitted.solution, design)
+    # Newton's method is the same in any coordinates, so it may have better ones.
+    if not surely_dependent:
+        with contextlib.suppress(IllConditioned):
             return attempt(design, ILL_CONDITIONED)
-        except IllConditioned:
-            pass
-    require_finite("X", design.matrix.X, design.weights)
     return attempt(design.replace(l1=None).conditioned(), 0.0)
 
 

@@ -79,10 +79,13 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
             done = fit_together(design, target, offset, options) if named is None else {}
             parts = []
             for k, y in enumerate(target.y.T):
-                own = (None if a is None else a[at] for a, at in ((offset, (..., k)), (start, [k])))
-                parts.append(
-                    done.get(k) or fit_target(design, target.loss, y, *own, solver, options)
-                )
+                own_offset = None if offset is None else offset[:, k]
+                own_start = None if start is None else start[[k]]
+                if k not in done:
+                    done[k] = fit_target(
+                        design, target.loss, y, own_offset, own_start, solver, options
+                    )
+                parts.append(done[k])
                 design = parts[-1].design  # keeps what was learnt about the columns
     coef = np.concatenate([part.coef for part in parts])
     return Answer(coef, np.concatenate([part.intercept for part in parts]), parts, solver, options)

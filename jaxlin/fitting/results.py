@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.core.record import Record
 from jaxlin.core.status import Status
+from jaxlin.data.frames import Schema, feature_names
 from jaxlin.data.linear_predictor import linear_predictor
 from jaxlin.fitting.prediction import Response
 from jaxlin.models.model import Model
@@ -58,8 +59,15 @@ class Fit(Outcome):
     intercept: Any
     """A float, or an array of shape (K,). It is zero if none was fitted."""
     model: Model
-    feature_names: list[str] | None
+    rank: int | None
+    """The rank of X, centred if there is an intercept. None if the fit had no need to find it."""
+    schema: Schema
     response: Response
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """For a data frame, the name that goes with each row of ``coef``."""
+        return feature_names(self.schema)
 
     @property
     def classes(self) -> NDArray[Any] | None:
@@ -68,7 +76,7 @@ class Fit(Outcome):
 
     def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """``eta = X @ coef + intercept + offset``"""
-        return linear_predictor(X, self.coef, self.intercept, offset)
+        return linear_predictor(X, self.schema, self.coef, self.intercept, offset)
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """The label of least loss for a classifier, otherwise the declared mean or eta."""
@@ -90,8 +98,8 @@ class Fit(Outcome):
         heads: Any = ["coef"]
         if self.coef.ndim == 2:
             heads = range(outputs) if self.classes is None else self.classes[:outputs]
-        names = ["", "intercept"]
-        names += [f"x{j}" if self.feature_names is None else self.feature_names[j] for j in shown]
+        given = self.feature_names
+        names = ["", "intercept", *(f"x{j}" if given is None else given[j] for j in shown)]
         numbers = np.vstack([self.intercept, coef[shown]])[:, :SHOWN_OUTPUTS] + 0.0
         cells = [[str(head) for head in heads][:SHOWN_OUTPUTS]]
         cells += [[f"{value:.6g}" for value in row] for row in numbers]

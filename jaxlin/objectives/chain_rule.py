@@ -16,6 +16,8 @@ from jaxlin.data.block import triangle_index, unpack
 from jaxlin.data.rows import Batch
 from jaxlin.objectives.row_loss import RowLoss
 
+PROBES = 12
+
 
 def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
     """``function(eta, y, *more)`` for each row, weighted, with the rows on the last axis."""
@@ -42,8 +44,10 @@ def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
     def diagonal(eta: Array, y: Array) -> Array:
         if not loss.shape:
             return loss.curvature(eta, y)
-        # One output at a time, since a row's whole Hessian is large if there are many.
-        return jax.lax.map(lambda unit: loss.curve(eta, y, unit) @ unit, jnp.eye(len(eta)))
+        probes = np.eye(len(eta))
+        if len(eta) > PROBES:  # random signs give the diagonal on average, in time linear in it
+            probes = np.random.default_rng(0).choice([-1, 1], (PROBES, len(eta))) / PROBES**0.5
+        return (jax.vmap(lambda v: loss.curve(eta, y, v))(probes) * probes).sum(axis=0)
 
     return batch.design.squared().pull(_by_row(diagonal, theta, batch))
 

@@ -119,6 +119,11 @@ class LinearObjective(Objective):
         thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)
         return self.rows.total(Partial(summand, self.loss, *thetas), gram=gram)
 
+    @property
+    def row_count(self) -> int:
+        assert isinstance(self.rows, Rows)
+        return len(self.rows)
+
     def sample(self, size: int) -> "LinearObjective":
         """An estimate of this objective from about ``size`` of its rows."""
         assert isinstance(self.rows, Rows)

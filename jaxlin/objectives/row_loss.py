@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
+from jaxlin.core.logarithms import with_safe_logarithms
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage
 from jaxlin.models.loss import Loss
@@ -76,7 +77,9 @@ def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> Ro
             raise error from error.__cause__
 
 
-def stage_scalar(function: Callable[..., Any], name: str, *examples: Any) -> Staged:
+def stage_scalar(
+    function: Callable[..., Any], name: str, *examples: Any, as_written: bool = False
+) -> Staged:
     """Stage a user's function with its gradient, or say how it has to be rewritten."""
 
     def checked(*args: Any) -> Array:
@@ -93,7 +96,9 @@ def stage_scalar(function: Callable[..., Any], name: str, *examples: Any) -> Sta
         return jax.numpy.asarray(result, float).reshape(())
 
     try:
-        return stage(jax.value_and_grad(checked), *examples)
+        return stage(
+            jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)), *examples
+        )
     except jax.errors.TracerBoolConversionError as error:
         raise TypeError(
             f"{name} branches on a value with Python's if, and, or, max or min; write "

@@ -15,7 +15,7 @@ class SamplingPlan(NamedTuple):
 
 def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
-    n, width = len(objective.rows), objective.rows.frame.width
+    n, width = objective.row_count, objective.rows.frame.width
     outputs = objective.loss.shape[0] if objective.loss.shape else 1
     size, unevenness = outputs * width, objective.unevenness or 1.0
     # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.
@@ -25,8 +25,9 @@ def plan_samples(objective: LinearObjective) -> SamplingPlan:
     wanted = max(iteration / row_hessian, 50 * size * unevenness)
     if n * row_hessian < 4 * ITERATION_ELEMENTS:
         return SamplingPlan([], n)
-    hessian_rows = n // max(1, int(n / wanted))
-    warm_up, rows = [], min(hessian_rows, n // 2)
+    hessian_rows = n // max(1, int(n / wanted + 0.3))
+    warm_up: list[int] = []
+    rows = min(hessian_rows, n // 2)
     least = max(2000, 8 * size) * unevenness
     while rows >= least:
         warm_up.insert(0, rows)

@@ -17,7 +17,7 @@ INDEFINITE = 1e-6  # negative curvature beyond what rounding explains
 class Solved(NamedTuple):
     step: Array
     pivot: Array
-    """The smallest Cholesky pivot before damping: about the inverse of the condition number."""
+    """The smallest Cholesky pivot before damping, or infinity if nothing was factorised."""
     indefinite: Array
     complete: Array
     """False if the work was cut short, so that the step may be far too small."""

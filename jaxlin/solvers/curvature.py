@@ -99,7 +99,7 @@ class MatrixFree(Curvature):
             iterate,
             _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0)),
         )
-        return Solved(cg.step, np.float64(1), cg.bend < -INDEFINITE, ~unsolved(cg))
+        return Solved(cg.step, np.float64(np.inf), cg.bend < -INDEFINITE, ~unsolved(cg))
 
 
 def curvature_at(objective: Objective, point: Point, dense: bool | None = None) -> Curvature:

@@ -37,7 +37,7 @@ class NewtonStep(NamedTuple):
     @staticmethod
     def unknown(x: Array) -> "NewtonStep":
         far = np.float64(np.inf)
-        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, np.float64(1), np.False_)
+        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, far, np.False_)
 
 
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:

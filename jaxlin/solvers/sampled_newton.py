@@ -14,6 +14,7 @@ from jaxlin.solvers.newton_step import NewtonStep, newton_step
 from jaxlin.solvers.secant import Secant, UpdatedHessian
 
 FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
+AMPLE = 60  # rows for each parameter, which make a Hessian good enough for any warm-up
 SLOW = 0.4  # steps that shrink by less than this factor show that the Hessian misleads
 STALE = 0.15  # a Hessian is out of date after this relative change in the parameters
 ROUGH_PIVOT = 1e-5  # float32 cannot resolve a smaller pivot
@@ -57,7 +58,7 @@ class SampledNewton(Solver):
         metric = None
         if not x.any():  # a warm start is likely to be better than a sample's fit
             for size in plan.warm_up:
-                x, metric = _warm_up(objective.common_sample(size), x, plan)
+                x, metric = _warm_up(objective.common_sample(size), x, metric, plan)
         return _begin(x, None if objective.rare is not None else metric)
 
     def step(self, objective: Objective, last: Move) -> Move:
@@ -69,10 +70,14 @@ def _begin(x: Array, metric: Metric | None) -> Move:
     return Move(Point.unevaluated(x), np.float64(0), np.True_, metric, NewtonStep.unknown(x))
 
 
-def _warm_up(sample: LinearObjective, x: Array, plan: SamplingPlan) -> tuple[Array, Metric | None]:
+def _warm_up(
+    sample: LinearObjective, x: Array, metric: Metric | None, plan: SamplingPlan
+) -> tuple[Array, Metric | None]:
     """Move towards the minimum for a sample, only about as near as that is to the true one."""
     settled, iterations = LATER_WARM_UP if x.any() else FIRST_WARM_UP
-    move = _begin(x, None)
+    if metric is not None and metric.rows >= AMPLE * len(x):
+        plan = plan._replace(hessian_rows=metric.rows)  # save the large Hessian for a better point
+    move = _begin(x, metric)
     for _ in range(iterations):
         move = _step(sample, move, plan, careful=False)
         assert move.newton is not None
@@ -88,7 +93,7 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
     point, size, moved = follow_newton(objective, last, FLAT)
     if not np.isfinite(point.value + point.gradient.sum()):
         return last._replace(point=point)
-    n, metric, first = len(objective.rows), last.memory, last.point.value == np.inf
+    n, metric, first = objective.row_count, last.memory, last.point.value == np.inf
     rows, rough, was_exact = min(n, plan.hessian_rows), True, False
 
     def steer(metric: Metric) -> NewtonStep:
@@ -116,7 +121,7 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
     while True:
         source = objective.sample(rows)
         hessian = UpdatedHessian(source.hessian(point.x, rough=rough))
-        metric = Metric(hessian, point.x, len(source.rows), rough, replacement)
+        metric = Metric(hessian, point.x, source.row_count, rough, replacement)
         newton, exact = steer(metric), source is objective and not rough
         if exact or not careful or _is_resolved(newton, metric, n):
             newton = newton._replace(certain=newton.certain & exact)

@@ -1,0 +1,1 @@
+"""Speed and reliability against other libraries. Run ``python -m benchmarks``."""

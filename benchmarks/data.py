@@ -1,0 +1,69 @@
+"""Seeded data. Every function takes its shape."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+Array = NDArray[np.float64]
+
+
+def dense(
+    n: int, p: int, kind: str = "binary", *, raw: bool = True, classes: int = 10, seed: int = 0
+) -> tuple[Array, Array]:
+    """Every column matters. ``raw`` neighbours correlate at 0.9 and span two decades of units."""
+    rng, rho = np.random.default_rng(seed), 0.9 if raw else 0.0
+    columns = rng.standard_normal((p, n))
+    for j in range(1, p):
+        columns[j] = rho * columns[j - 1] + np.sqrt(1 - rho**2) * columns[j]
+    X = np.ascontiguousarray(columns.T)
+    eta = X @ rng.standard_normal((p, classes) if kind == "classes" else p)
+    eta = 2 * eta / eta.std()
+    y = {
+        "binary": lambda: (rng.random(n) < expit(eta)).astype(float),
+        "classes": lambda: (eta + rng.gumbel(size=eta.shape)).argmax(axis=1),
+        "real": lambda: eta + rng.standard_normal(n),
+        "heavy_tailed": lambda: eta + rng.standard_t(3, n),
+    }[kind]()
+    if raw:
+        X *= 10 ** rng.uniform(-1, 1, p)
+    return X, y
+
+
+AWKWARD = [
+    "sorted by label",
+    "sorted by time",
+    "dummies in five rows",
+    "a class of ten rows",
+    "heavy-tailed columns",
+    "dominant weights",
+    "nearly collinear",
+]
+
+
+def awkward(kind: str, n: int, p: int, *, seed: int = 0) -> tuple[Array, Array, Array | None]:
+    """Logistic data, with weights or None, on which a sample of the rows misleads."""
+    rng = np.random.default_rng(seed)
+    X, coef, weights = rng.normal(size=(n, p)), 0.3 * rng.normal(size=p), None
+    flagged = rng.choice(n, (10, 5), replace=False)
+    if kind == "heavy-tailed columns":
+        X, coef = rng.standard_t(1.5, (n, p)), 0.3 * coef
+    elif kind == "nearly collinear":
+        X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    elif kind == "sorted by time":
+        time = np.linspace(-3, 3, n)
+        X[:, 0], X[:, 1], X[:, 2] = time, time > 2.9, X[:, 2] * (time + 3) ** 3 / 20
+    elif kind == "dummies in five rows":
+        X[:, :10] = 0
+        X[flagged, np.arange(10)[:, None]] = 1
+    y = (rng.random(n) < expit(X @ coef)).astype(float)
+    if kind == "dummies in five rows":
+        y[flagged] = [1, 0, 1, 1, 0]
+    elif kind == "a class of ten rows":
+        y = np.isin(np.arange(n), flagged[:, 0]).astype(float)
+    elif kind == "dominant weights":
+        weights = np.where(np.isin(np.arange(n), flagged[:, :2]), 1e6, 1.0)
+    elif kind == "sorted by label":
+        X, y = X[y.argsort()], np.sort(y)
+    elif kind == "sorted by time":
+        X[:, 0] = 1.7e12 + 1e9 * X[:, 0]
+    return X, y, weights

@@ -1,0 +1,171 @@
+"""``check``: a report on a loss, before trusting a fit to it."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxlin.core.compiled import call
+from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.record import Record
+from jaxlin.core.staging import Staged
+from jaxlin.data.checks import require_finite
+from jaxlin.data.frames import read_training
+from jaxlin.fitting.target import read_target
+from jaxlin.models.model import ModelLike, as_model
+from jaxlin.objectives.row_loss import stage_scalar
+
+TARGETS = 12
+DISTANCES = np.geomspace(1e-3, 2e3, 90)
+BISECTIONS = 45
+HUGE = 1e100  # a loss that gets this large before it overflows does so because it must
+
+
+class Finding(NamedTuple):
+    kind: Literal["derivative", "overflow", "kink", "non-convex"]
+    message: str
+
+
+class Report(Record):
+    """What :func:`check` found."""
+
+    name: str
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __repr__(self) -> str:
+        if self.ok:
+            return f"{self.name}: ok. It is smooth and convex, and autodiff gets it right."
+        lines = [f"  {finding.kind}: {finding.message}" for finding in self.findings]
+        return "\n".join([f"{self.name}:", *lines])
+
+
+class _Scan(NamedTuple):
+    """The loss along lines in eta, with one row for each target."""
+
+    t: Array
+    value: Array
+    slope: Array
+    curvature: Array
+
+
+def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
+    """Look for wrong derivatives, overflow, kinks and non-convexity in a model's loss.
+
+    The loss is probed as written, for a dozen of the targets in ``y``, on a grid of eta that
+    reaches from 0.001 to 2000 either side of zero and of the target. So ``ok`` is evidence, not
+    proof. Data that ``fit`` would refuse raise the same errors here.
+    """
+    loss, (data, _, _) = as_model(model).loss, read_training(X, None, intercept=True)
+    require_finite("X", data)
+    target = read_target(loss, y, len(data), None)
+    targets = np.unique(target.y.ravel() if target.separate else target.y, axis=0)
+    targets = targets[np.arange(TARGETS) * (len(targets) - 1) // (TARGETS - 1)]
+    targets = targets.astype(int if target.loss.integer else float)
+    shape = target.loss.shape
+    staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), targets[0], as_written=True)
+    lines = np.random.default_rng(0).normal(size=(TARGETS, *shape)) if shape else np.ones(TARGETS)
+
+    def scan(t: Array) -> _Scan:
+        return _Scan(t, *call(_along, staged, lines, targets, t))
+
+    def place(mask: Array, t: Array) -> str:
+        row, column = np.unravel_index(np.where(mask, abs(t), np.inf).argmin(), mask.shape)
+        eta = np.round(t[row, column] * lines[row], 8) + 0.0
+        with np.printoptions(precision=4):
+            return f"at eta = {np.array(eta)}, y = {np.array(targets[row])}"
+
+    offsets = np.concatenate([-DISTANCES, [0], DISTANCES])
+    centres = targets.reshape(TARGETS, -1)[:, :1]
+    with np.errstate(all="ignore"):
+        grid = scan(np.sort(np.hstack([0 * centres + offsets, centres + offsets]), axis=1))
+        tests = {
+            Finding(
+                "derivative",
+                "autodiff disagrees with finite differences {}. Check any custom derivative or "
+                "stop_gradient, and maximum or abs where their branches meet.",
+            ): (_disagrees(grid, scan), grid.t),
+            Finding(
+                "overflow",
+                "the loss or a derivative is NaN or infinite {}, though the loss is moderate "
+                "nearby. Use jax.nn.softplus, logsumexp or jnp.logaddexp, and guard the unused "
+                "branch of a jnp.where.",
+            ): (_breaks_down(grid), grid.t),
+            Finding(
+                "kink", "the slope jumps {}. The solvers need a smooth loss, so a fit may stall."
+            ): _jumps(grid, scan),
+            Finding(
+                "non-convex",
+                "the loss curves downwards {}. A fit finds a local minimum, which may depend on "
+                "its start.",
+            ): (_bends_down(grid), grid.t[:, 1:]),
+        }
+    findings = [
+        finding._replace(message=finding.message.format(place(mask, t)))
+        for finding, (mask, t) in tests.items()
+        if mask.any()
+    ]
+    return Report(repr(loss), findings)
+
+
+def _along(loss: Staged, lines: Array, targets: Array, t: Array) -> tuple[Array, Array, Array]:
+    def at(line: Array, y: Array, t: Array) -> tuple[Array, Array, Array]:
+        (value, slope), (_, curve) = jax.jvp(lambda eta: loss(eta, y), (t * line,), (line,))
+        return value, (slope * line).sum(), (curve * line).sum()
+
+    return jax.vmap(jax.vmap(at, (None, None, 0)))(lines, targets, t)
+
+
+def _disagrees(grid: _Scan, scan: Callable[[Array], _Scan]) -> Array:
+    """Where a derivative lies outside the two one-sided differences of the one below it."""
+    h = 1e-6 * np.maximum(abs(grid.t), 0.1)
+    below, above = scan(grid.t - h), scan(grid.t + h)
+    wrong = np.zeros(grid.t.shape, bool)
+    for lower, upper in ("value", "slope"), ("slope", "curvature"):
+        f, derivative = getattr(grid, lower), getattr(grid, upper)
+        left, right = (f - getattr(below, lower)) / h, (getattr(above, lower) - f) / h
+        # The terms inside a loss can be far larger than their sum.
+        terms = abs(f) + (1 + abs(grid.t)) * np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+        margin = abs(right - left) + 1e-4 * abs(derivative) + 1e3 * EPSILON * terms / h
+        wrong |= abs(derivative - (left + right) / 2) > margin
+    return wrong
+
+
+def _breaks_down(grid: _Scan) -> Array:
+    bad = ~np.isfinite(grid.value + grid.slope + grid.curvature)
+    value = np.where(bad, np.inf, abs(grid.value))
+    padded = np.pad(value, ((0, 0), (1, 1)), constant_values=np.inf)
+    return bad & ((np.minimum(padded[:, :-2], padded[:, 2:]) < HUGE) | bad.all(axis=1)[:, None])
+
+
+def _jumps(grid: _Scan, scan: Callable[[Array], _Scan]) -> tuple[Array, Array]:
+    """Halve each interval towards the change of slope that the curvature does not explain."""
+
+    def unexplained(a: _Scan, b: _Scan) -> Array:
+        return abs(b.slope - a.slope - (b.t - a.t) * (a.curvature + b.curvature) / 2)
+
+    # The ends are moved off the round numbers, where autodiff may give neither side's slope.
+    ends = grid.t + 1e-5 * np.pi * (1e-2 + abs(grid.t))
+    low, high = scan(ends), scan(np.hstack([ends[:, 1:], ends[:, -1:]]))
+    size = abs(low.slope) + abs(high.slope) + np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+    for _ in range(BISECTIONS):
+        middle = scan(low.t + 0.49 * (high.t - low.t))
+        keep = high.t - low.t < 1e-9 * (1e-3 + abs(low.t))
+        first = unexplained(low, middle) > unexplained(middle, high)
+        high = _Scan(*np.where(first & ~keep, middle, high))
+        low = _Scan(*np.where(~first & ~keep, middle, low))
+    return (unexplained(low, high) > 1e-5 * size) & (abs(low.value) < HUGE), low.t
+
+
+def _bends_down(grid: _Scan) -> Array:
+    """Where the value lies under the tangent at its neighbour, on both sides of an interval."""
+    width, rise = np.diff(grid.t), np.diff(grid.value)
+    left, right = grid.slope[:, :-1], grid.slope[:, 1:]
+    typical = np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+    margin = 1e-7 * (abs(left) + abs(right) + typical)
+    return (right < left - margin) & (rise <= left * width) & (rise >= right * width)

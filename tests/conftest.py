@@ -1,0 +1,39 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jaxlin.fitting import choice
+
+# JAX stays at its float32 default. Accidental broadcasting is made an error.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+settings.register_profile(
+    "jaxlin",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("jaxlin")
+
+
+@pytest.fixture(params=["compiled", "host"])
+def either_loop(request, monkeypatch):
+    """Run once as one compiled program, and once on the host as large problems are."""
+    if request.param == "host":
+        monkeypatch.setattr(choice, "COMPACT_WORK", 0)
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows with each XLA compilation."""
+    events = []
+
+    def listener(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listener)

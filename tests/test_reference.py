@@ -1,0 +1,94 @@
+"""Real data with answers from NIST, R and a textbook. The data are not part of the project."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxlin as jl
+from tests.support import assert_close, parameters, penalised
+
+FOLDER = os.environ.get("JAXLIN_REFERENCE_DIR")
+CASES = json.loads(Path(FOLDER, "cases.json").read_text()) if FOLDER else []
+
+pytestmark = pytest.mark.skipif(not FOLDER, reason="JAXLIN_REFERENCE_DIR is not set")
+
+
+def cases(wanted):
+    return pytest.mark.parametrize(
+        "case", [pytest.param(c, id=c["name"]) for c in CASES if wanted(c)]
+    )
+
+
+def load(case, key="data"):
+    table = np.genfromtxt(Path(FOLDER, case[key]), delimiter=",", names=True, deletechars="")
+    X = np.column_stack([table[name] for name in case["features"]])
+    if "degree" in case:
+        X = X ** np.arange(1, case["degree"] + 1)
+    options = {name: table[case[name]] for name in ("weights", "offset") if name in case}
+    return X, table[case["target"]], options
+
+
+def fitted(case):
+    X, y, options = load(case)
+    reference_last = case.get("loss_params", {}).get("form") == "reference_last"
+    loss = jl.softmax_reference if reference_last else getattr(jl, case["loss"])
+    model = penalised(loss, case.get("l1"), case.get("l2"))
+    return jl.fit(model, X, y, intercept=case["intercept"], **options)
+
+
+def assert_predictions(case, fit):
+    expect = case["expect"]
+    for name, key in ("train_errors", "data"), ("test_errors", "test_data"):
+        if name in expect:
+            X, y, _ = load(case, key)
+            assert (fit.predict(X) != y).sum() == expect[name]
+    if "test_mse" in expect:
+        X, y, _ = load(case, "test_data")
+        assert np.mean((fit.predict(X) - y) ** 2) == pytest.approx(expect["test_mse"], rel=1e-6)
+
+
+def expected(case):
+    return np.append(case["expect"]["coef"], case["expect"]["intercept"])
+
+
+@cases(
+    lambda c: (
+        c["loss"] in ("squared_error", "logistic01", "softmax", "poisson") and "min_digits" not in c
+    )
+)
+def test_agrees_with_r(case):
+    fit = fitted(case)
+    assert fit.converged
+    np.testing.assert_allclose(parameters(fit), expected(case), rtol=1e-6, atol=1e-9)
+    assert fit.objective == pytest.approx(case["expect"]["objective"], rel=1e-9)
+    if "n_nonzero" in case["expect"]:
+        assert np.count_nonzero(fit.coef) == case["expect"]["n_nonzero"]
+    assert_predictions(case, fit)
+
+
+@cases(lambda c: "min_digits" in c)
+def test_reaches_nist_digits(case):
+    fit = fitted(case)
+    assert fit.converged
+    np.testing.assert_allclose(parameters(fit), expected(case), rtol=10.0 ** -case["min_digits"])
+
+
+@cases(lambda c: c["loss"] == "squared_error" and not c.get("l1"))
+def test_closed_form_regression(case):
+    X, y, options = load(case)
+    fit = jl.closed_form.ridge(X, y, case.get("l2", 0), intercept=case["intercept"], **options)
+    assert_close(fit, expected(case), 1e-5 if "min_digits" in case else 1e-10)
+
+
+@cases(lambda c: c["loss"] == "lda")
+def test_closed_form_lda(case):
+    X, y, _ = load(case)
+    fit = jl.closed_form.lda(X, y)
+    assert_close(fit, expected(case), 1e-8)
+    assert_close(fit.priors, case["expect"]["prior"])
+    assert_close(fit.means, case["expect"]["means"])
+    assert_close(fit.predict_proba(X[:250]), case["expect"]["posterior"], 1e-8)
+    assert_predictions(case, fit)
