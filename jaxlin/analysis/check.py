@@ -84,12 +84,15 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     centres = targets.reshape(TARGETS, -1)[:, :1]
     with np.errstate(all="ignore"):
         grid = scan(np.sort(np.hstack([0 * centres + offsets, centres + offsets]), axis=1))
+        local = np.maximum(
+            np.minimum(abs(grid.t), abs(grid.t - centres)), 0.1
+        )  # the scale of detail
         tests = {
             Finding(
                 "derivative",
                 "autodiff disagrees with finite differences {}. Check any custom derivative or "
                 "stop_gradient, and maximum or abs where their branches meet.",
-            ): (_disagrees(grid, scan), grid.t),
+            ): (_disagrees(grid, local, scan), grid.t),
             Finding(
                 "overflow",
                 "the loss or a derivative is NaN or infinite {}, though the loss is moderate "
@@ -98,7 +101,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
             ): (_breaks_down(grid), grid.t),
             Finding(
                 "kink", "the slope jumps {}. The solvers need a smooth loss, so a fit may stall."
-            ): _jumps(grid, scan),
+            ): _jumps(grid, local, scan),
             Finding(
                 "non-convex",
                 "the loss curves downwards {}. A fit finds a local minimum, which may depend on "
@@ -121,9 +124,9 @@ def _along(loss: Staged, lines: Array, targets: Array, t: Array) -> tuple[Array,
     return jax.vmap(jax.vmap(at, (None, None, 0)))(lines, targets, t)
 
 
-def _disagrees(grid: _Scan, scan: Callable[[Array], _Scan]) -> Array:
+def _disagrees(grid: _Scan, local: Array, scan: Callable[[Array], _Scan]) -> Array:
     """Where a derivative lies outside the two one-sided differences of the one below it."""
-    h = 1e-6 * np.maximum(abs(grid.t), 0.1)
+    h = 1e-6 * local + 100 * EPSILON * abs(grid.t)
     below, above = scan(grid.t - h), scan(grid.t + h)
     wrong = np.zeros(grid.t.shape, bool)
     for lower, upper in ("value", "slope"), ("slope", "curvature"):
@@ -132,7 +135,10 @@ def _disagrees(grid: _Scan, scan: Callable[[Array], _Scan]) -> Array:
         # The terms inside a loss can be far larger than their sum.
         terms = abs(f) + (1 + abs(grid.t)) * np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
         margin = abs(right - left) + 1e-4 * abs(derivative) + 1e3 * EPSILON * terms / h
-        wrong |= abs(derivative - (left + right) / 2) > margin
+        apart = np.isfinite(derivative) & (abs(derivative - (left + right) / 2) > margin)
+        # At a kink, a curvature of zero is as good as any.
+        smooth = abs(above.slope - below.slope) <= 1e-2 * (abs(above.slope) + abs(below.slope))
+        wrong |= apart & (smooth | (lower == "value"))
     return wrong
 
 
@@ -143,19 +149,19 @@ def _breaks_down(grid: _Scan) -> Array:
     return bad & ((np.minimum(padded[:, :-2], padded[:, 2:]) < HUGE) | bad.all(axis=1)[:, None])
 
 
-def _jumps(grid: _Scan, scan: Callable[[Array], _Scan]) -> tuple[Array, Array]:
+def _jumps(grid: _Scan, local: Array, scan: Callable[[Array], _Scan]) -> tuple[Array, Array]:
     """Halve each interval towards the change of slope that the curvature does not explain."""
 
     def unexplained(a: _Scan, b: _Scan) -> Array:
         return abs(b.slope - a.slope - (b.t - a.t) * (a.curvature + b.curvature) / 2)
 
     # The ends are moved off the round numbers, where autodiff may give neither side's slope.
-    ends = grid.t + 1e-5 * np.pi * (1e-2 + abs(grid.t))
+    ends = grid.t + 1e-5 * np.pi * local
     low, high = scan(ends), scan(np.hstack([ends[:, 1:], ends[:, -1:]]))
     size = abs(low.slope) + abs(high.slope) + np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
     for _ in range(BISECTIONS):
         middle = scan(low.t + 0.49 * (high.t - low.t))
-        keep = high.t - low.t < 1e-9 * (1e-3 + abs(low.t))
+        keep = high.t - low.t < 1e-11 * local + 10 * EPSILON * abs(low.t)
         first = unexplained(low, middle) > unexplained(middle, high)
         high = _Scan(*np.where(first & ~keep, middle, high))
         low = _Scan(*np.where(~first & ~keep, middle, low))

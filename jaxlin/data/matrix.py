@@ -31,7 +31,7 @@ MAX_GRAM_COLUMNS = 2**14
 def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """An empty array that XLA can share. Pages that are never written take no memory."""
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    buffer = np.empty(size + SLACK, dtype)
+    buffer = np.empty(size + ALIGNMENT // itemsize, dtype)
     skip = -_address(buffer) % ALIGNMENT // itemsize
     return buffer[skip : skip + size].reshape(shape)
 

@@ -14,6 +14,8 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 # threads, samples and a loop on the host.
 COMPACT_WORK = 2.6e7
 
+MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
+
 
 def is_small(n: int, width: int, outputs: int) -> bool:
     size = width * outputs
@@ -31,10 +33,15 @@ def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
     return SampledNewton()
 
 
-def require_able(solver: Any, penalty: Penalty) -> None:
+def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:
     if not isinstance(solver, Solver):
         hint = "; wrap it as jl.Optax(optimizer)" if hasattr(solver, "update") else ""
         raise TypeError(f"solver must be an instance such as jl.Newton(), not {solver!r}{hint}")
+    if solver.always_dense and parameters > MAX_DENSE_PARAMETERS:
+        raise ValueError(
+            f"a dense Hessian is limited to {MAX_DENSE_PARAMETERS:,} parameters, but there are "
+            f'{parameters:,}; use {type(exact_newton(penalty)).__name__}(hessian="cg")'
+        )
     if penalty.has(L1) and not solver.proximal:
         able = "jl.ProximalNewton()", "jl.ProximalGradient()"
         first, second = reversed(able) if isinstance(solver, GradientDescent) else able

@@ -1,5 +1,6 @@
 """``fit``: from a model and data to a result."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def fit(
     start = None if init is None else _read_start(init, p, target.outputs)
 
     if solver is not None:
-        choice.require_able(solver, model.penalty)
+        choice.require_able(solver, model.penalty, (p + intercept) * math.prod(target.loss.shape))
     problem = Problem(data, target, weights, offset, model.penalty, intercept, standardize, start)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
         solved = solve_problem(problem, solver, Request(tol, max_iter, history, progress))

@@ -53,11 +53,11 @@ def minimize(
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be one such as jl.l1(0.1), not {penalty!r}")
     solver = choice.exact_newton(penalty) if solver is None else solver
-    choice.require_able(solver, penalty)
+    layout, x = _flatten(x0)
+    choice.require_able(solver, penalty, len(x))
     if isinstance(solver, SampledNewton):
         raise ValueError("SampledNewton needs rows of data to sample; use jl.Newton()")
     options = Request(tol, max_iter, history, progress).options(solver)
-    layout, x = _flatten(x0)
 
     def flat(x: Any) -> Any:
         return fun(layout.unravel(x), *jax.tree.map(_traceable, args))

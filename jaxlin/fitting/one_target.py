@@ -29,14 +29,6 @@ class Fitted(NamedTuple):
     design: Design
 
     @property
-    def converged(self) -> bool:
-        return self.solution.status is Status.CONVERGED
-
-    @property
-    def is_singular(self) -> bool:
-        return bool(self.solution.newton.pivot < ILL_CONDITIONED)
-
-    @property
     def rank(self) -> int | None:
         design = self.design
         if design.is_penalised:
@@ -57,6 +49,7 @@ def fit_target(
     options: Options,
 ) -> Fitted:
     """``start`` has a row of coefficients and an intercept for each output."""
+    is_newton = isinstance(solver, Newton | SampledNewton)
 
     def attempt(design: Design, pivot: float) -> Fitted:
         objective = design.objective(loss, y, offset)
@@ -68,14 +61,28 @@ def fit_target(
             solution = solve(solver, outer, outer.outward(x), options)
             return solution._replace(x=outer.inward(solution.x))
 
-        x = np.zeros(math.prod(loss.shape) * objective.rows.frame.width)
-        if start is not None:
-            x = objective.centred(design.inward(start[:, :-1], start[:, -1]))
-        solution = run(x)
-        if solution.status is Status.NON_FINITE and solution.n_iter == 0:
+        cold = np.zeros((math.prod(loss.shape), objective.rows.frame.width))
+        if offset is not None and design.intercept and is_newton:
+            cold[:, -1] = -np.median(_live(offset, design), axis=0)
+        warm = None if start is None else design.inward(start[:, :-1], start[:, -1])
+        solution = run(objective.centred(cold.ravel() if warm is None else warm))
+
+        # A start can be so poor that it hides the answer: on a plateau, or far up an exponential.
+        doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
+        if (
+            warm is not None
+            and doubtful
+            and is_newton
+            and options.max_iter == solver.default_max_iter
+        ):
+            solution = _better(solution, run(objective.centred(cold.ravel())))
+        undefined = solution.status is Status.NON_FINITE
+        if solution.n_iter == 0 and (
+            undefined or (solution.newton.pivot == 0 and solution.objective)
+        ):
             require_finite("X", design.matrix.X, design.weights)  # costs nothing unless it is bad
-            other = _finite_start(objective, design, y, zero=start is not None)
-            solution = solution if other is None else run(other)
+            other = _simple_start(objective, design, y)
+            solution = solution if other is None else _better(solution, run(other))
         solution = solution._replace(x=objective.centred(solution.x))
         coef, intercept = design.outward(solution.x)
         if objective.gauge is not None:
@@ -86,9 +93,10 @@ def fit_target(
     if (design.l1 is not None and design.l1.any()) or not p or design.dependence is not None:
         return attempt(design, 0.0)  # an l1 penalty is tied to the columns as they are
     surely_dependent = p + design.intercept > n and not design.is_penalised
-    if not isinstance(solver, Newton | SampledNewton):
+    if not is_newton:
         fitted = attempt(design, 0.0)
-        if not (fitted.converged and (surely_dependent or fitted.is_singular)):
+        converged = fitted.solution.status is Status.CONVERGED
+        if not (converged and (surely_dependent or _is_singular(fitted.solution))):
             return fitted
         design = design.replace(dependence=design.find_dependence())
         coef, intercept = design.outward(fitted.solution.x)
@@ -100,19 +108,32 @@ def fit_target(
     return attempt(design.replace(l1=None).conditioned(), 0.0)
 
 
-def _finite_start(
-    objective: LinearObjective, design: Design, y: NDArray[Any], *, zero: bool
-) -> Array | None:
-    """The best of a few simple starts, for a loss that is not finite at the first."""
-    typical = np.mean(y if design.weights is None else y[design.weights > 0])
+def _is_singular(solution: Solution) -> bool:
+    return bool(solution.newton.pivot < ILL_CONDITIONED)
+
+
+def _better(first: Solution, second: Solution) -> Solution:
+    """The second attempt, unless the first is clearly lower."""
+    clearly_lower = first.objective < second.objective - 1e-8 * (abs(second.objective) or 1)
+    keep = clearly_lower and first.status is not Status.NON_FINITE
+    return first if keep and second.status is not Status.NO_MINIMUM else second
+
+
+def _live(values: Array, design: Design) -> Array:
+    return values if design.weights is None else values[design.weights > 0]
+
+
+def _simple_start(objective: LinearObjective, design: Design, y: NDArray[Any]) -> Array | None:
+    """The best of a few constant etas, for a loss that is undefined or flat at the first start."""
     width = objective.rows.frame.width
     if design.intercept:
         unit = np.eye(1, width, width - 1)[0]
     else:  # makes eta positive if each column keeps to one sign
-        unit = np.sign(design.matrix.X[0 if design.weights is None else design.weights.argmax()])
-        unit = unit / width
+        row = design.matrix.X[0 if design.weights is None else design.weights.argmax()]
+        unit = np.sign(row.astype(float)) / width
     unit = np.tile(unit, math.prod(objective.loss.shape))
-    levels = [typical, 1 / typical, -1 / typical, 1.0, 0.5, -1.0] + [0.0] * zero
+    mean, median = np.mean(_live(y, design)), np.median(_live(y, design))
+    levels = 0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0
     points = [objective.evaluate(level * unit) for level in levels]
-    finite = [point for point in points if np.isfinite(point.value + point.gradient.sum())]
+    finite = [point for point in points if point.finite]
     return min(finite, key=objective.total).x if finite else None

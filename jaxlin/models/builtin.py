@@ -60,7 +60,7 @@ def huber(delta: float = 1.345) -> Loss:
 
 
 @builtin()
-def _huber(eta: Array, y: Array, delta: Array) -> Array:
+def _huber(eta: Array, y: Array, delta: float = 1.0) -> Array:
     r = y - eta
     return jnp.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
 

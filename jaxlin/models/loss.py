@@ -1,6 +1,7 @@
 """A loss: a function of one row, and what is declared about it."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
@@ -76,7 +77,20 @@ def loss(  # type: ignore[misc]
             raise ValueError(f"support must be (least, greatest), not {support!r}")
         support = float(support[0]), float(support[1])
     name = getattr(fn, "__name__", getattr(fn, "name", type(fn).__name__))
+    _require_two_arguments(fn, name)
     return Loss(fn, name, outputs, _checked(labels), mean, support)
+
+
+def _require_two_arguments(fn: Callable[..., Any], name: str) -> None:
+    try:
+        inspect.signature(fn).bind("eta", "y")
+    except TypeError:
+        raise TypeError(
+            f"a loss takes (eta, y), but {name} does not. If it builds a loss or a model, "
+            f"call it, as in {name}(1.0)"
+        ) from None
+    except ValueError:
+        pass  # a compiled function may have no signature
 
 
 def _checked(labels: Labels) -> Labels:

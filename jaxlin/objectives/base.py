@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record
 from jaxlin.models.penalties import L1
 
@@ -16,6 +16,11 @@ class Point(NamedTuple):
     x: Array
     value: Array
     gradient: Array
+
+    @property
+    def finite(self) -> Array:
+        """A gradient too large to square is as useless as an infinite one."""
+        return namespace(self.x).isfinite(self.value + self.gradient @ self.gradient)
 
     @staticmethod
     def unevaluated(x: Array) -> "Point":

@@ -43,6 +43,11 @@ class Solver(Record):
         return False
 
     @property
+    def always_dense(self) -> bool:
+        """Whether it forms the Hessian however large that is."""
+        return False
+
+    @property
     def needs_trace(self) -> bool:
         """Whether it works only inside one compiled program."""
         return False

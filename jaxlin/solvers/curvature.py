@@ -20,7 +20,7 @@ class Curvature:
         self.value = abs(objective.total(point))
         # Where the objective is flat, use the curvature with which its slope would use it up.
         stake = self.value + abs(point.gradient) @ abs(point.x)
-        implied = point.gradient**2 / xp.where(stake > 0, stake, 1.0)
+        implied = point.gradient * (point.gradient / xp.where(stake > 0, stake, 1.0))
         flat = abs(diagonal) <= 1e-12 * implied
         scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
@@ -73,7 +73,7 @@ class MatrixFree(Curvature):
     def solve(self, rhs: Array, free: Array | None = None) -> Solved:
         xp = self.xp
         inverse = 1 / self.scale if free is None else free / self.scale
-        initial = rhs**2 @ inverse
+        initial = rhs @ (inverse * rhs)
 
         def unsolved(cg: _Conjugate) -> Array:
             # Far from the minimum a rough step will do. The last one has to be accurate, since
@@ -88,7 +88,7 @@ class MatrixFree(Curvature):
             bend = cg.direction @ product / length
             size = cg.square / (length * xp.where(bend > 0, bend, DAMPING - bend))
             residual = cg.residual - size * product
-            square = residual**2 @ inverse
+            square = residual @ (inverse * residual)
             direction = inverse * residual + square / cg.square * cg.direction
             step = cg.step + size * cg.direction
             return _Conjugate(step, residual, direction, square, bend, cg.count + 1)

@@ -4,8 +4,7 @@ The sign is that Newton's method promises less and less while its steps do not s
 that is merely far away looks the same for a time, so the objective is probed further out.
 """
 
-import numpy as np
-
+from jaxlin.core.control import Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
 from jaxlin.solvers.newton_step import NewtonStep
@@ -20,29 +19,50 @@ class Divergence:
     """Collects the evidence from the points at which the loop found the solver drifting."""
 
     def __init__(self) -> None:
-        self._first: NewtonStep | None = None
+        self._first: tuple[Array, NewtonStep] | None = None
         self.step: NewtonStep | None = None
-        """The latest step that was no shorter than the first, though it promised far less."""
+        """The first step that drifted, which shows the way to infinity."""
 
     def is_shown(self, objective: Objective, point: Point, newton: NewtonStep) -> bool:
         x, direction, value = point.x, newton.direction, objective.total(point)
-        if objective.penalty(x + 1000 * direction) > 1.01 * objective.penalty(x):
+        if (
+            objective.penalty(x + 1000 * direction)
+            > 1.01 * objective.penalty(x) + 1e-6 * newton.decrement
+        ):
             return False  # however weak, a penalty wins in the end
         if newton.decrement >= LEVELLED * abs(value):
-            # The whole objective seems to be vanishing, as under complete separation.
-            further = (objective.total(objective.evaluate(scale * x)) for scale in (2, 1000))
-            return bool(0 <= next(further) < 0.01 * value and not next(further) > value)
-        first = self._first = self._first or newton
-        undiminished = 2 * abs(direction).max() > abs(first.direction).max()
-        if undiminished and 30 * newton.decrement < first.decrement:
-            self.step = newton
-        if self.outlasted(newton):
+            return _vanishes(objective, x, value)
+        if self._first is None:
+            self._first, self.step = (x, newton), newton
+        if self.outlasted(x, newton):
             return True
         far = objective.evaluate(x + PROBE * direction)
         slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
         level = abs(slope) <= 1e-3 * newton.decrement
         return bool(level and objective.total(far) - value <= 1e-12 * abs(value))
 
-    def outlasted(self, last: NewtonStep) -> bool:
-        """Whether a solve that drifted has gone on until the curvature sank into rounding."""
-        return self.step is not None and bool(np.less(last.pivot, LOST_CURVATURE))
+    def outlasted(self, x: Array, last: NewtonStep) -> bool:
+        """Whether a solve that drifted has gone on until the curvature sank into rounding.
+
+        On the way to a flat minimum, such as that of x**4, the steps would have shrunk, and
+        together they would be only a few times as long as the first.
+        """
+        if self._first is None or not last.pivot < LOST_CURVATURE:
+            return False
+        origin, first = self._first
+        length = abs(first.direction).max()
+        undiminished = (
+            2 * abs(last.direction).max() > length and 30 * last.decrement < first.decrement
+        )
+        return bool(undiminished or abs(x - origin).max() > 6 * length)
+
+
+def _vanishes(objective: Objective, x: Array, value: Array) -> bool:
+    """Whether scaling ``x`` up removes the whole loss for good, as under complete separation."""
+
+    def loss(scale: float) -> Array:
+        penalty = (1 + 1e-9) * objective.penalty(scale * x)  # with a margin for its rounding
+        return objective.total(objective.evaluate(scale * x)) - penalty
+
+    near = loss(2)
+    return bool(near < 0.01 * value and loss(2000) <= loss(1000) <= max(near, 0))

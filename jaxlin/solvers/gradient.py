@@ -52,9 +52,8 @@ class GradientDescent(Solver):
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:
             return Move(*self._descend(objective, last.point, last.size))
-        xp = namespace(last.point.x)
         ahead = objective.evaluate(last.point.x + last.memory.velocity)
-        usable = xp.isfinite(last.point.value + ahead.value + ahead.gradient.sum())
+        usable = last.point.finite & ahead.finite
         ahead = select(usable, ahead, last.point)
         point, size, moved = self._descend(objective, ahead, last.size)
         move = point.x - last.point.x

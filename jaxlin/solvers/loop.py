@@ -78,7 +78,7 @@ def advance(solver: Solver, objective: Objective, state: State, limits: Limits) 
 def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -> State:
     xp = namespace(old.move.point.x)
     move, n_iter = solver.step(objective, old.move), old.n_iter + 1
-    finite = xp.isfinite(move.point.value + move.point.gradient.sum())
+    finite = move.point.finite
     if old.audit is not None:  # such a solver may have no line search to keep it finite
         move = move._replace(point=select(finite | (n_iter == 0), move.point, old.move.point))
     value = objective.total(move.point)
@@ -125,7 +125,7 @@ def _audited(
     residual = xp.linalg.norm(objective.residual(point))
     estimate = audit.newton.optimality * residual / audit.residual
     seems_done = (estimate <= tol / 2) & (residual < audit.residual / 2)
-    due = last | seems_done | (residual <= 1e-4 * audit.residual) | (n_iter >= 4 * audit.n_iter)
+    due = last | seems_done | (residual <= 1e-2 * audit.residual) | (n_iter >= 4 * audit.n_iter)
     audit = cond(
         due,
         lambda: Audit(

@@ -11,8 +11,6 @@ from jaxlin.solvers.curvature import curvature_at
 from jaxlin.solvers.line_search import Found, line_search
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
 
-MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
-
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.
 FLAT = 0.2
@@ -39,9 +37,11 @@ class Newton(Solver):
         if self.hessian not in ("auto", "dense", "cg"):
             raise ValueError(f'hessian must be "auto", "dense" or "cg", not {self.hessian!r}')
 
+    @property
+    def always_dense(self) -> bool:
+        return self.hessian == "dense"
+
     def init(self, objective: Objective, start: Move) -> Move:
-        if self.hessian == "dense":
-            require_dense_size(len(start.point.x), 'hessian="cg"')
         return start._replace(newton=NewtonStep.unknown(start.point.x))
 
     def step(self, objective: Objective, last: Move) -> Move:
@@ -66,11 +66,3 @@ def follow_newton(objective: Objective, last: Move, flat: float) -> Found:
     assert last.newton is not None
     x, direction = last.point.x, last.newton.direction
     return line_search(objective, last.point, lambda t: x + t * direction, np.float64(1), flat=flat)
-
-
-def require_dense_size(size: int, remedy: str) -> None:
-    if size > MAX_DENSE_PARAMETERS:
-        raise ValueError(
-            f"a dense Hessian is limited to {MAX_DENSE_PARAMETERS:,} parameters, "
-            f"but there are {size:,}; use {remedy}"
-        )

@@ -56,7 +56,8 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
     gap = decrement / (curvature.value + BORROWED * (curvature.scale @ magnitudes**2) + TINY)
     optimality = xp.maximum(distance, GAP_WEIGHT * gap)
     optimality = xp.where(abs(decrement) <= NOISE_MARGIN * curvature.noise, 0.0, optimality)
-    optimality = xp.where(xp.isfinite(decrement + curvature.noise), optimality, np.nan)
+    finite = xp.isfinite(decrement + curvature.noise + curvature.scale.max())
+    optimality = xp.where(finite, optimality, np.nan)
     return NewtonStep(
         direction, decrement, distance, optimality, solved.complete, solved.pivot, solved.indefinite
     )

@@ -9,7 +9,7 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.newton import Newton, follow_newton, require_dense_size
+from jaxlin.solvers.newton import Newton, follow_newton
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
 from jaxlin.solvers.secant import Secant, UpdatedHessian
 
@@ -51,12 +51,17 @@ class SampledNewton(Solver):
     default_tol: ClassVar[float] = Newton.default_tol
     default_max_iter: ClassVar[int] = Newton.default_max_iter
 
+    @property
+    def always_dense(self) -> bool:
+        return True
+
     def init(self, objective: Objective, start: Move) -> Move:
         assert isinstance(objective, LinearObjective)
-        require_dense_size(len(start.point.x), 'jl.Newton(hessian="cg")')
         x, plan = start.point.x, plan_samples(objective)
         metric = None
-        if not x.any():  # a warm start is likely to be better than a sample's fit
+        if not objective.magnitudes(
+            x
+        ).any():  # a warm start is likely to be better than a sample's fit
             for size in plan.warm_up:
                 x, metric = _warm_up(objective.common_sample(size), x, metric, plan)
         return _begin(x, None if objective.rare is not None else metric)
@@ -74,7 +79,7 @@ def _warm_up(
     sample: LinearObjective, x: Array, metric: Metric | None, plan: SamplingPlan
 ) -> tuple[Array, Metric | None]:
     """Move towards the minimum for a sample, only about as near as that is to the true one."""
-    settled, iterations = LATER_WARM_UP if x.any() else FIRST_WARM_UP
+    settled, iterations = LATER_WARM_UP if sample.magnitudes(x).any() else FIRST_WARM_UP
     if metric is not None and metric.rows >= AMPLE * len(x):
         plan = plan._replace(hessian_rows=metric.rows)  # save the large Hessian for a better point
     move = _begin(x, metric)
@@ -91,7 +96,7 @@ def _warm_up(
 def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful: bool) -> Move:
     assert last.newton is not None
     point, size, moved = follow_newton(objective, last, FLAT)
-    if not np.isfinite(point.value + point.gradient.sum()):
+    if not point.finite:
         return last._replace(point=point)
     n, metric, first = objective.row_count, last.memory, last.point.value == np.inf
     rows, rough, was_exact = min(n, plan.hessian_rows), True, False

@@ -94,12 +94,13 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             point, newton = to_host((state.move.point, state.newton))
             if code == loop.ILL_CONDITIONED:
                 raise IllConditioned
+            inner, judged = objective.judged_at(point)
             if code == loop.DRIFTING:
-                if not divergence.is_shown(*objective.judged_at(point), newton):
+                if not divergence.is_shown(inner, judged, newton):
                     state = state._replace(status=np.int64(loop.RUNNING))
                     continue
                 code = Status.NO_MINIMUM.value
-            elif divergence.outlasted(newton):
+            elif divergence.outlasted(judged.x, newton):
                 code, newton = Status.NO_MINIMUM.value, divergence.step or newton
             if code == Status.CONVERGED.value and newton.indefinite:  # a saddle or a maximum
                 if nudges < MAX_NUDGES and n_iter < options.max_iter:

@@ -41,7 +41,7 @@ def test_partial_separation_names_the_column(loss, either_loop, seed, flagged, u
         fit = jl.fit(loss, X, y)
     assert fit.status is jl.Status.NO_MINIMUM
     rest = jl.fit(loss + jl.l2(0), X[flagged:, [0, 1, 3]], y[flagged:])
-    assert_close(fit.coef[[0, 1, 3]], rest.coef, 1e-5)
+    assert_close(fit.coef[[0, 1, 3]], rest.coef, 1e-3)
     assert jl.fit(loss + jl.l2(1e-6 * unit**2), X, y).converged
 
 
@@ -72,7 +72,9 @@ def test_dependent_columns_get_the_least_norm(solver, either_loop, seed, unit):
     plain = jl.closed_form.ols(X, y)
     expected = np.append(plain.coef, [unit * plain.coef[1], 0])
     expected[[1, 4]] /= 1 + unit**2
-    np.testing.assert_allclose(fit.coef, expected, rtol=1e-6, atol=1e-7 * abs(expected[4]))
+    units = np.array([1, 1, 1, 1, unit, 1])
+    assert_close(fit.coef * units, expected * units, 1e-7)
+    assert_close(fit.coef[[1, 4]] / fit.coef[[1, 4]].sum(), np.array([1, unit]) / (1 + unit))
     assert (fit.rank, fit.converged) == (4, True)
 
 

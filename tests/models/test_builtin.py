@@ -123,8 +123,8 @@ def test_huber_is_least_squares_within_delta():
         (lambda: jl.l2(1, [1, -1]), ValueError, "factors"),
         (lambda: jl.huber(0), ValueError, "delta"),
         (lambda: jl.loss(3), TypeError, "function of"),
-        (lambda: jl.loss(abs, labels=(1,)), ValueError, "labels"),
-        (lambda: jl.loss(abs, outputs=0), ValueError, "outputs"),
+        (lambda: jl.loss(np.subtract, labels=(1,)), ValueError, "labels"),
+        (lambda: jl.loss(np.subtract, outputs=0), ValueError, "outputs"),
         (lambda: jl.fit(jl.l1(1), *data()), TypeError, "only a penalty"),
         (lambda: jl.fit(jl.ridge, *data()), TypeError, r"call it.*ridge\("),
         (

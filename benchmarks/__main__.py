@@ -1,0 +1,157 @@
+"""Time jaxlin against its peers: ``python -m benchmarks [WORKLOAD ...]``. Linux only."""
+
+import argparse
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import report
+from benchmarks.contenders import CONTENDERS
+from benchmarks.worker import ACCURACY
+from benchmarks.workloads import HEADLINE, WORKLOADS
+
+ROOT = Path(__file__).parent.parent
+THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
+PROCESS_REPEATS = 7
+
+WHOLE_PROCESS = """
+import sys, numpy as np
+from types import SimpleNamespace
+from benchmarks.contenders import CONTENDERS
+X, y = (np.load(f"{sys.argv[1]}/{name}.npy") for name in "Xy")
+work = SimpleNamespace(loss="logistic", l2=0.5, users_copy=False)
+CONTENDERS[sys.argv[2]].solve(work, X, y, None, float(sys.argv[3]))
+"""
+
+
+def environment(threads: int | None) -> dict[str, str]:
+    """Settings that pin OpenBLAS to an older kernel would handicap the peers."""
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS")}
+    if threads:
+        variables |= {f"{pool}_NUM_THREADS": str(threads) for pool in ("OMP", "OPENBLAS", "NUMBA")}
+    return variables
+
+
+def version(python: str, module: str) -> str | None:
+    """None if the module is missing."""
+    command = [python, "-c", f"import {module} as m; print(getattr(m, '__version__', ''))"]
+    if module == "R":
+        command = ["env", "Rscript", "-e", "cat(format(packageVersion('glmnet')))"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    return None if result.returncode else result.stdout.strip()
+
+
+def measure(python: str, threads: int | None, key: str, name: str, folder: str, *bounds) -> dict:
+    command = [python, "-m", "benchmarks.worker", key, name, folder, *map(str, bounds)]
+    options = {"cwd": ROOT, "env": environment(threads)}
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=subprocess.DEVNULL, process_group=0, **options
+        )
+        try:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)  # a worker that timed out may leave R running
+        stopped = process.wait() == -signal.SIGALRM
+        output.seek(0)
+        lines = [json.loads(line) for line in output if line.startswith("{")]
+    result = {"name": name, "threads": threads, "outcome": "too slow" if stopped else "failed"}
+    for line in lines:
+        result |= line
+    if WORKLOADS[key].whole_process and result["outcome"] == "ok":
+        times = []
+        for _ in range(PROCESS_REPEATS):
+            start = time.perf_counter()
+            arguments = "-Wignore", "-c", WHOLE_PROCESS, folder, name, str(result["tol"])
+            subprocess.run([python, *arguments], check=True, **options)
+            times.append(time.perf_counter() - start)
+        result["warm"] = float(np.median(times))
+    return result
+
+
+def save(key: str, folder: Path) -> None:
+    X, y, weights = WORKLOADS[key].data()
+    for name, array in ("X", X), ("y", y), ("weights", weights):
+        if array is not None:
+            np.save(folder / name, array)
+    if WORKLOADS[key].peers is None:  # for R
+        np.ascontiguousarray(X.T, dtype=float).tofile(folder / "X.bin")
+        y.astype(float).tofile(folder / "y.bin")
+    os.sync()  # so that writing them back does not compete with a contender
+
+
+def race(key: str, ours: dict[str, str], homes: dict[str, str | None]) -> list[dict]:
+    """``ours`` maps each JAX version to a Python, and ``homes`` does so for each peer's module."""
+    work, results = WORKLOADS[key], []
+    with tempfile.TemporaryDirectory() as folder:
+        save(key, Path(folder))
+        for jax, python in ours.items():
+            result = measure(python, None, key, "jaxlin", folder, math.inf, math.inf)
+            results.append(result | {"name": f"jaxlin (jax {jax})", "ours": True})
+        rival = math.inf
+        for name, peer in CONTENDERS.items():
+            unfit = work.whole_process and peer.module == "R"  # its data loading is not comparable
+            if name == "jaxlin" or work.loss not in peer.losses or unfit:
+                continue
+            if name not in (work.peers or CONTENDERS) or (name == "sklearn lstsq" and work.l2):
+                continue
+            python, tries = homes[peer.module], []
+            for threads in (THREADS if peer.threaded else [None]) if python else []:
+                best = min(r.get("objective", math.inf) for r in results + tries)
+                tries.append(measure(python, threads, key, name, folder, best, rival))
+                if tries[-1]["outcome"] != "ok":
+                    break  # fewer threads do not make a hopeless peer twice as fast
+                rival = min(rival, tries[-1]["warm"])
+            missing = {"name": name, "outcome": "missing"}
+            results.append(min(tries, key=lambda r: r.get("warm", math.inf), default=missing))
+    best = min(result.get("objective", math.inf) for result in results)
+    for result in results:
+        if "objective" in result:
+            result["gap"] = (result["objective"] - best) / abs(best)
+            if result["outcome"] == "ok" and result["gap"] > ACCURACY:
+                result["outcome"] = "never accurate"
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"'all', or any of: {' '.join(WORKLOADS)}")
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        help="another interpreter: jaxlin runs in it if it has JAX, as do peers missing here",
+    )
+    parser.add_argument("--json", type=Path, help="add the results to this file")
+    parser.add_argument("--chart", type=Path, help="draw the speed-ups into this image")
+    args = parser.parse_args()
+    keys = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(HEADLINE)
+    if unknown := set(keys) - set(WORKLOADS):
+        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
+
+    pythons = [sys.executable, *args.python]
+    ours = {jax: python for python in pythons if (jax := version(python, "jax"))}
+    homes = {}
+    for module in {peer.module for peer in CONTENDERS.values()}:
+        homes[module] = next((p for p in pythons if version(p, module) is not None), None)
+    results = json.loads(args.json.read_text()) if args.json and args.json.exists() else {}
+    for key in keys:
+        results[key] = race(key, ours, homes)
+        print(report.details(key, results[key]), flush=True)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
+    print(report.summary(results))
+    if args.chart:
+        report.chart({key: results[key] for key in HEADLINE if key in results}, args.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""One contender on one workload, in a process of its own. It prints a JSON line as it learns more.
+
+Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER BEST RIVAL``, where BEST is the
+lowest objective known and RIVAL is the time to beat.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.workloads import WORKLOADS, Data
+
+ACCURACY = 1e-8
+TOLERANCES = [10 ** (-k / 2) for k in range(2, 25)]
+REPEAT_SECONDS = 2.0
+HOPELESS = 2  # a peer this many times slower than another, and still inaccurate, is stopped
+GRACE_SECONDS = 3  # for imports and compilation
+MINIMUM_REPEATS = 5
+
+
+def load(folder: Path) -> Data:
+    paths = (folder / f"{name}.npy" for name in ("X", "y", "weights"))
+    return tuple(np.load(path) if path.exists() else None for path in paths)
+
+
+def report(**facts) -> None:
+    print(json.dumps(facts), flush=True)
+
+
+def resident_megabytes(key: str) -> float:
+    line = next(s for s in Path("/proc/self/status").read_text().splitlines() if s.startswith(key))
+    return int(line.split()[1]) / 1024
+
+
+def main(workload: str, name: str, folder: Path, best: float, rival: float) -> None:
+    work, contender, data = WORKLOADS[workload], CONTENDERS[name], load(folder)
+    warnings.simplefilter("ignore")
+
+    def run(tol: float) -> tuple[float, tuple]:
+        if contender.module == "R":  # R reads the data before its clock starts
+            script = Path(__file__).with_suffix(".R").with_stem("glmnet")
+            arguments = folder, len(data[1]), work.loss, work.l2, tol
+            output = subprocess.check_output(["Rscript", script, *map(str, arguments)], text=True)
+            seconds, *theta = map(float, output.split())
+            theta = np.reshape(theta, (data[0].shape[1] + 1, -1))
+            return seconds, (theta[1:], theta[0])
+        start = time.perf_counter()
+        answer = contender.solve(work, *data, tol)
+        return time.perf_counter() - start, answer
+
+    def allow(seconds: float) -> None:
+        signal.setitimer(
+            signal.ITIMER_REAL, min(seconds, 3600)
+        )  # its default action ends the process
+
+    if contender.module != "R":
+        __import__(contender.module)
+    allow(HOPELESS * rival + 4 * GRACE_SECONDS)
+    report(first=run(TOLERANCES[0])[0])
+    for tol in TOLERANCES if contender.tunable else TOLERANCES[:1]:
+        allow(HOPELESS * rival + GRACE_SECONDS)
+        seconds, answer = run(tol)
+        allow(0)
+        objective = work.objective(data, *answer)
+        accurate = objective <= best + ACCURACY * abs(best)
+        report(objective=objective, tol=tol, last=seconds)
+        if accurate or seconds > HOPELESS * rival:
+            break
+    if not accurate:
+        return report(outcome="too slow" if seconds > HOPELESS * rival else "never accurate")
+
+    time.sleep(0.2)  # lets the BLAS threads that evaluated the objective go back to sleep
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, times = resident_megabytes("VmRSS"), []
+    repeats = MINIMUM_REPEATS if seconds < HOPELESS * rival and seconds < 3 else 1
+    while len(times) < repeats or (sum(times) < REPEAT_SECONDS and contender.module != "R"):
+        times.append(run(tol)[0])
+    memory = None if contender.module == "R" else resident_megabytes("VmHWM") - before
+    report(outcome="ok", warm=float(np.median(times)), memory=memory)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:3], Path(sys.argv[3]), *map(float, sys.argv[4:]))
