@@ -15,12 +15,12 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.contenders import CONTENDERS
-from benchmarks.worker import ACCURACY
+from benchmarks.worker import ACCURACY, HOPELESS
 from benchmarks.workloads import HEADLINE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
-PROCESS_REPEATS = 7
+PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 
 WHOLE_PROCESS = """
 import sys, numpy as np
@@ -68,7 +68,7 @@ def measure(python: str, threads: int | None, key: str, name: str, folder: str, 
         result |= line
     if WORKLOADS[key].whole_process and result["outcome"] == "ok":
         times = []
-        for _ in range(PROCESS_REPEATS):
+        while len(times) < PROCESS_REPEATS and sum(times) < PROCESS_SECONDS:
             start = time.perf_counter()
             arguments = "-Wignore", "-c", WHOLE_PROCESS, folder, name, str(result["tol"])
             subprocess.run([python, *arguments], check=True, **options)
@@ -94,7 +94,7 @@ def race(key: str, ours: dict[str, str], homes: dict[str, str | None]) -> list[d
     with tempfile.TemporaryDirectory() as folder:
         save(key, Path(folder))
         for jax, python in ours.items():
-            result = measure(python, None, key, "jaxlin", folder, math.inf, math.inf)
+            result = measure(python, None, key, "jaxlin", folder, math.inf, math.inf, 1)
             results.append(result | {"name": f"jaxlin (jax {jax})", "ours": True})
         rival = math.inf
         for name, peer in CONTENDERS.items():
@@ -106,9 +106,10 @@ def race(key: str, ours: dict[str, str], homes: dict[str, str | None]) -> list[d
             python, tries = homes[peer.module], []
             for threads in (THREADS if peer.threaded else [None]) if python else []:
                 best = min(r.get("objective", math.inf) for r in results + tries)
-                tries.append(measure(python, threads, key, name, folder, best, rival))
-                if tries[-1]["outcome"] != "ok":
-                    break  # fewer threads do not make a hopeless peer twice as fast
+                tol = tries[-1]["tol"] if tries else 1
+                tries.append(measure(python, threads, key, name, folder, best, rival, tol))
+                if tries[-1]["outcome"] != "ok" or tries[-1]["warm"] > HOPELESS * rival + 0.05:
+                    break  # fewer threads will not make it the fastest
                 rival = min(rival, tries[-1]["warm"])
             missing = {"name": name, "outcome": "missing"}
             results.append(min(tries, key=lambda r: r.get("warm", math.inf), default=missing))

@@ -1,7 +1,7 @@
 """One contender on one workload, in a process of its own. It prints a JSON line as it learns more.
 
-Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER BEST RIVAL``, where BEST is the
-lowest objective known and RIVAL is the time to beat.
+Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER BEST RIVAL TOL``, where BEST is the
+lowest objective known, RIVAL is the time to beat and TOL is the loosest tolerance to try.
 """
 
 import json
@@ -39,7 +39,7 @@ def resident_megabytes(key: str) -> float:
     return int(line.split()[1]) / 1024
 
 
-def main(workload: str, name: str, folder: Path, best: float, rival: float) -> None:
+def main(workload: str, name: str, folder: Path, best: float, rival: float, loosest: float) -> None:
     work, contender, data = WORKLOADS[workload], CONTENDERS[name], load(folder)
     warnings.simplefilter("ignore")
 
@@ -60,26 +60,27 @@ def main(workload: str, name: str, folder: Path, best: float, rival: float) -> N
             signal.ITIMER_REAL, min(seconds, 3600)
         )  # its default action ends the process
 
+    hopeless, tolerances = HOPELESS * rival + 0.05, [tol for tol in TOLERANCES if tol <= loosest]
     if contender.module != "R":
         __import__(contender.module)
-    allow(HOPELESS * rival + 4 * GRACE_SECONDS)
+    allow(hopeless + 4 * GRACE_SECONDS)
     report(first=run(TOLERANCES[0])[0])
-    for tol in TOLERANCES if contender.tunable else TOLERANCES[:1]:
-        allow(HOPELESS * rival + GRACE_SECONDS)
+    for tol in tolerances if contender.tunable else tolerances[:1]:
+        allow(hopeless + GRACE_SECONDS)
         seconds, answer = run(tol)
         allow(0)
         objective = work.objective(data, *answer)
         accurate = objective <= best + ACCURACY * abs(best)
         report(objective=objective, tol=tol, last=seconds)
-        if accurate or seconds > HOPELESS * rival:
+        if accurate or seconds > hopeless:
             break
     if not accurate:
-        return report(outcome="too slow" if seconds > HOPELESS * rival else "never accurate")
+        return report(outcome="too slow" if seconds > hopeless else "never accurate")
 
     time.sleep(0.2)  # lets the BLAS threads that evaluated the objective go back to sleep
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, times = resident_megabytes("VmRSS"), []
-    repeats = MINIMUM_REPEATS if seconds < HOPELESS * rival and seconds < 3 else 1
+    repeats = MINIMUM_REPEATS if seconds < min(hopeless, 8) else 1
     while len(times) < repeats or (sum(times) < REPEAT_SECONDS and contender.module != "R"):
         times.append(run(tol)[0])
     memory = None if contender.module == "R" else resident_megabytes("VmHWM") - before

@@ -41,7 +41,7 @@ class Factor(NamedTuple):
 def factorise(matrix: Array, scale: Array, free: Array | None) -> Factor:
     """Factorise the ``free`` part, adding ever more of ``diag(scale)`` until that succeeds."""
     xp = namespace(matrix)
-    unit, held = scale**-0.5, np.zeros(len(scale))
+    unit, held = 1 / xp.sqrt(scale), np.zeros(len(scale))  # a power takes 0.1 s to compile
     if free is not None:
         unit, held = unit * free, 1.0 * ~free
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlin.core.control import Array, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 
-MAX_TRIALS = 40
+MAX_PACE = 2.0**40  # it doubles with each trial
 
 # Near a minimum, differences of the objective sink into its rounding error while slopes stay
 # accurate. A change this small, or one over so short a move, is taken from the slopes instead.
@@ -30,7 +30,7 @@ class _Search(NamedTuple):
     high: Array
     """The least size known to go too far."""
     size: Array
-    trials: Array
+    pace: Array
     done: Array
 
 
@@ -69,7 +69,7 @@ def line_search(
         high = xp.where(better, search.high, search.size)
 
         # The steps of the search itself grow, so a size that is wrong by 1e30 takes 14 trials.
-        pace = 2.0 ** (search.trials + 1)
+        pace = 2 * search.pace
         parabola = xp.where(finite, promised / (2 * (promised - change)), 0.0)
         shorter = high * xp.fmin(xp.fmax(parabola, 0.2 / pace), 1 / pace)
         left = remaining / promised  # the secant's root, and a little more for a flattening tail
@@ -82,14 +82,14 @@ def line_search(
             low=low,
             high=high,
             size=xp.where(low > 0, longer, shorter),
-            trials=search.trials + 1,
+            pace=pace,
             done=satisfied | (promised == 0) | (high <= 2 * low) | unevaluated,
         )
 
     zero = np.float64(0)
     search = while_loop(
-        lambda search: ~search.done & (search.trials < MAX_TRIALS),
+        lambda search: ~search.done & (search.pace < MAX_PACE),
         attempt,
-        _Search(start, zero, zero, np.float64(np.inf), size, zero, np.False_),
+        _Search(start, zero, zero, np.float64(np.inf), size, np.float64(1), np.False_),
     )
     return Found(search.best, search.low, (search.low > 0) | unevaluated)
