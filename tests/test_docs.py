@@ -26,7 +26,7 @@ def test_page(page):
 
 
 def test_quickstart(capsys):
-    runpy.run_path(ROOT / "examples" / "quickstart.py")
+    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
     output = capsys.readouterr().out
     assert output.count("CONVERGED") == 3
     assert all(float(share) > 90 for share in re.findall(r"accuracy.*: ([\d.]+)%", output))

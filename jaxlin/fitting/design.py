@@ -65,6 +65,10 @@ class Design(Record):
             matrix, weights, intercept, standardize, centre, scale, penalised, l1, l2, rare
         )
 
+    def live(self, values: Array) -> Array:
+        """The entries for the rows of positive weight."""
+        return values if self.weights is None else values[self.weights > 0]
+
     @property
     def is_penalised(self) -> bool:
         return any(strength is not None and strength.any() for strength in (self.l1, self.l2))
@@ -107,16 +111,10 @@ class Design(Record):
             smooth = SmoothPenalty(L2(self.l2[None]), frame.width, self._widened(self.basis))
         if self.l1 is not None:
             nonsmooth = L1(np.tile(self._widened(self.l1), outputs))
-        if (
-            outputs > 1
-            and not loss.separate
-            and loss.ignores_shifts(y if self.weights is None else y[self.weights > 0])
-        ):
+        if outputs > 1 and not loss.separate and loss.ignores_shifts(self.live(y)):
             gauge = np.ones(frame.width) if self.l1 is None else 1.0 * (self._widened(self.l1) == 0)
 
-        largest_offset = 0.0
-        if offset is not None:
-            largest_offset = abs(offset if self.weights is None else offset[self.weights > 0]).max()
+        largest_offset = 0.0 if offset is None else abs(self.live(offset)).max()
         unevenness = None
         if self.weights is not None:
             share = self.weights / self.weights.sum()

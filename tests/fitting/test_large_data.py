@@ -1,5 +1,6 @@
 """Samples, float32 Hessians, tiles and threads never cost the answer."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -100,8 +101,13 @@ def test_ctrl_c_stops_an_endless_fit():
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as process:
         try:
-            process.stderr.read(10)  # the progress bar shows that the loop is running
-            process.send_signal(signal.SIGINT)
-            assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
+            process.stderr.read(200)  # the progress bar shows that the loop is running
+            for _ in range(
+                2
+            ):  # Python drops an interrupt that lands in JAX's garbage collection hook
+                process.send_signal(signal.SIGINT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+            assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
