@@ -66,6 +66,17 @@ def exact_moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> 
     return Moments(origin + mean, sd)
 
 
+def robust_centre(X: NDArray[Any], weights: NDArray[Any] | None, mean: Array) -> Array:
+    """The mean, or a middle value where a wild entry has dragged the mean far from all the rest.
+
+    About such a mean the other rows would look constant, and so like the intercept.
+    """
+    rows: Any = range(len(X)) if weights is None else np.flatnonzero(weights)
+    sample = np.sort(X[list(rows[:: len(rows) // 9 + 1])].astype(float), axis=0)
+    low, middle, high = sample[len(sample) * np.array([1, 2, 3]) // 4]
+    return np.where((abs(mean - middle) > 100 * (high - low)) & (high > low), middle, mean)
+
+
 def _sums(batch: Batch) -> tuple[Array, Array]:
     weights = batch.weigh(1.0 * batch.live)
     return batch.design.pull(weights), batch.design.squared().pull(weights)

@@ -28,7 +28,7 @@ def exact_newton(penalty: Penalty) -> Solver:
 
 
 def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
-    if is_small(n, width, outputs) or not prefers_dense(n, width, outputs):
+    if is_small(n, width, outputs) or not prefers_dense(n, width, outputs, penalty.has(L1)):
         return exact_newton(penalty)
     return SampledNewton()
 

@@ -11,7 +11,7 @@ from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.data.block import Frame
 from jaxlin.data.checks import require_finite
-from jaxlin.data.columns import column_moments
+from jaxlin.data.columns import column_moments, robust_centre
 from jaxlin.data.dependence import Dependence, find_dependence, panels
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed, Rows
@@ -54,6 +54,8 @@ class Design(Record):
         units = np.where(sd > 0, sd, 1.0) if standardize else 1.0
         l1, l2 = (penalty.strength(kind, p) if penalty.has(kind) else None for kind in (L1, L2))
         centre, scale = (mean, sd) if intercept else (np.zeros(p), np.hypot(mean, sd))
+        if intercept:
+            centre = robust_centre(matrix.X, weights, mean)
         if l2 is not None:  # a ridge adds curvature just as a column's spread does
             total = n if weights is None else weights.sum()
             scale = np.hypot(scale, units * np.sqrt(l2 / total))
@@ -115,7 +117,8 @@ class Design(Record):
             gauge = np.ones(frame.width) if self.l1 is None else 1.0 * (self._widened(self.l1) == 0)
 
         largest_offset = 0.0 if offset is None else abs(self.live(offset)).max()
-        unevenness = None
+        targets = np.sort(abs(self.live(y)[:: n // 9 + 1]), axis=None)
+        typical, unevenness = targets[len(targets) // 2], None
         if self.weights is not None:
             share = self.weights / self.weights.sum()
             unevenness = n * (share @ share)
@@ -124,12 +127,12 @@ class Design(Record):
             loss=loss,
             rows=rows.whole() if self.matrix.compact else rows,
             smooth=smooth,
-            largest_offset=np.float64(largest_offset),
+            sizes=np.array([largest_offset, typical]),
             gauge=gauge,
             idle=idle,
             rare=None if self.matrix.compact else self.rare,
             unevenness=unevenness,
-            prefers_dense=prefers_dense(n, frame.width, outputs),
+            prefers_dense=prefers_dense(n, frame.width, outputs, self.l1 is not None),
         )
 
     def user_units(self, objective: LinearObjective) -> UserUnits:
@@ -175,7 +178,8 @@ class Design(Record):
         return result
 
 
-def prefers_dense(n: int, width: int, outputs: int) -> bool:
+def prefers_dense(n: int, width: int, outputs: int, sparse: bool) -> bool:
     """Whether factorising the Hessian beats conjugate gradients, which need about 100 passes."""
     size = width * outputs
-    return size <= 600 or (size <= 4500 and n >= width - 1 and outputs <= 100)
+    always = 1500 if sparse else 600  # only the non-zero coefficients are factorised
+    return size <= always or (size <= 4500 and n >= width - 1 and outputs <= 100)

@@ -9,6 +9,7 @@ from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.design import Design
 from jaxlin.fitting.results import Fit
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.solve import Options, Solution
 
 MAX_NAMED = 10
@@ -40,6 +41,8 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
     kink = (
         "A kink in the function (abs, maximum, where) or a wrong custom derivative can cause this"
     )
+    if solution.newton.pivot < SINGULAR:
+        kink = "The Hessian is singular here. Nearly collinear columns or a kink can cause this"
     if solution.status is Status.STALLED:
         return (
             f"{name} found no lower point at iteration {n_iter}, with {reached}. {kink}, "

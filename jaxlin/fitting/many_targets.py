@@ -9,7 +9,7 @@ from jaxlin.fitting.target import Target
 from jaxlin.objectives.base import Point
 from jaxlin.solvers.newton_step import newton_step
 from jaxlin.solvers.secant import Secant, UpdatedHessian
-from jaxlin.solvers.solve import Options, converged_solution
+from jaxlin.solvers.solve import PREDICTABLE, Options, converged_solution
 
 # If one Newton step leaves less than this share of the gradient, the Hessian was the target's own.
 EXACT = 1e-9
@@ -39,7 +39,8 @@ def fit_together(
     for k, point in enumerate(map(Point, x, *every.evaluate_each(x))):
         if abs(point.gradient).max() <= EXACT * abs(start[k]).max():
             newton = newton_step(first, point, Secant(first, point, hessian))
-            if newton.optimality <= options.tol:
+            known = newton.optimality == 0 or newton.decrement < PREDICTABLE * abs(point.value)
+            if newton.optimality <= options.tol and known:  # ``first`` cannot evaluate this target
                 solution = converged_solution(first, point, newton, n_iter=1)
                 solved[k] = Fitted(*design.outward(solution.x), solution, design)
     return solved

@@ -58,6 +58,11 @@ class Objective(Record):
         return abs(x)
 
     @property
+    def greatest_spread(self) -> Array:
+        """A generous bound on how far the data scatter, in the units of the parameters."""
+        return np.inf
+
+    @property
     def traceable(self) -> bool:
         """Whether a whole solve can be compiled as one program."""
         return True

@@ -55,7 +55,8 @@ class LinearObjective(Objective):
     loss: RowLoss
     rows: Rows | Chunk
     smooth: SmoothPenalty | None
-    largest_offset: Array
+    sizes: Array
+    """The largest offset, and a typical target."""
     gauge: Array | None
     """Marks the columns on which the minimiser sums to zero over the outputs."""
     idle: Array | None
@@ -157,6 +158,14 @@ class LinearObjective(Objective):
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.largest_offset
+
+    @property
+    def largest_offset(self) -> Array:
+        return self.sizes[0]
+
+    @property
+    def greatest_spread(self) -> Array:
+        return 1e3 * (1 + self.sizes[1])  # eta has the units of y, or none
 
     def _is_slope(self, x: Array) -> Array:
         width, intercept = self.rows.frame.width, self.rows.frame.intercept

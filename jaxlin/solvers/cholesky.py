@@ -12,6 +12,7 @@ from jaxlin.core.control import Array, namespace, while_loop
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error
 DAMPING = 1e-8  # the least that stops rounding error in the gradient from becoming a long step
 INDEFINITE = 1e-6  # negative curvature beyond what rounding explains
+MAX_DAMPING = 1e30  # only a matrix that holds NaN needs more
 
 
 class Solved(NamedTuple):
@@ -21,6 +22,9 @@ class Solved(NamedTuple):
     indefinite: Array
     complete: Array
     """False if the work was cut short, so that the step may be far too small."""
+    damping: Array = np.float64(0)
+    unanswered: Array = np.float64(0)
+    """The squared part of the right-hand side that damping took up, beyond a negligible share."""
 
 
 class Factor(NamedTuple):
@@ -29,35 +33,49 @@ class Factor(NamedTuple):
     """What scales the matrix to a unit diagonal. It is zero for coordinates that are held."""
     pivot: Array
     damping: Array
+    indefinite: Array
+    kept: Array | None = None
+    """On the host, held coordinates are left out, and this marks the others."""
 
     def solve(self, rhs: Array) -> Solved:
+        if self.kept is not None:
+            step, solved = np.zeros(len(rhs)), self._replace(kept=None).solve(rhs[self.kept])
+            step[self.kept] = solved.step
+            return solved._replace(step=step)
         if namespace(self.lower) is np:
             scaled = lapack.dpotrs(self.lower, self.unit * rhs, lower=True)[0]
         else:
             scaled = jax.scipy.linalg.cho_solve((self.lower, True), self.unit * rhs)
-        return Solved(self.unit * scaled, self.pivot, self.damping > INDEFINITE, np.True_)
+        unanswered = self.damping**2 * (scaled @ scaled) - 1e-12 * (rhs @ (self.unit**2 * rhs))
+        step = self.unit * scaled
+        return Solved(step, self.pivot, self.indefinite, np.True_, self.damping, unanswered)
 
 
-def factorise(matrix: Array, scale: Array, free: Array | None) -> Factor:
-    """Factorise the ``free`` part, adding ever more of ``diag(scale)`` until that succeeds."""
+def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> Factor:
+    """Factorise the ``free`` part, adding ever more of ``diag(scale)`` until that succeeds.
+
+    If it has to be damped at all, it is by at least ``least``.
+    """
     xp = namespace(matrix)
+    if xp is np and free is not None and free.any():
+        return factorise(matrix[np.ix_(free, free)], scale[free], None, least)._replace(kept=free)
     unit, held = 1 / xp.sqrt(scale), np.zeros(len(scale))  # a power takes 0.1 s to compile
     if free is not None:
         unit, held = unit * free, 1.0 * ~free
+    enough = xp.minimum(least, SINGULAR)
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, _, first_pivot, damping = state
-        damping = xp.where(damping < 0, 0.0, xp.maximum(DAMPING, 30 * damping))
+        damping = xp.where(damping < 0, 0.0, xp.maximum(least, 30 * damping))
         lower, pivot = _cholesky(matrix * unit[:, None], unit, held + damping)
         return lower, pivot, xp.where(damping == 0, pivot, first_pivot), damping
 
-    zero, limit = np.float64(0), xp.where(xp.isfinite(matrix.sum()), 1e40, 0.0)
     lower, _, pivot, damping = while_loop(
-        lambda state: (state[1] < SINGULAR) & (state[3] < limit),
+        lambda state: (state[1] < enough) & (state[3] < MAX_DAMPING),
         attempt,
-        (matrix, zero, zero, np.float64(-1)),
+        (matrix, np.float64(0), np.float64(0), np.float64(-1)),
     )
-    return Factor(lower, unit, pivot, damping)
+    return Factor(lower, unit, pivot, damping, damping > xp.maximum(least, INDEFINITE))
 
 
 def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:

@@ -26,11 +26,17 @@ class Curvature:
         largest = scale.max(initial=0)
         self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
         """A positive stand-in for the diagonal. It makes all else independent of units."""
-        self.noise = EPSILON**2 * (abs(diagonal) @ objective.rounding(point.x) ** 2 + self.value)
+        self.misfit = xp.fmin(self.value, largest * objective.greatest_spread**2)
+        """The value, unless a constant in the loss or one wild target has inflated it."""
+        self.noise = EPSILON**2 * (abs(diagonal) @ objective.rounding(point.x) ** 2 + self.misfit)
         """The decrease that rounding errors alone would appear to offer."""
 
     def times(self, v: Array) -> Array:
         raise NotImplementedError
+
+    def coherence(self, x: Array) -> Array:
+        """``x @ H @ x`` as a share of what the diagonal gives: small if ``x`` cancels itself."""
+        return self.xp.fmin(abs(x @ self.times(x)) / (x**2 @ self.scale), 1.0)
 
     def solve(self, rhs: Array, free: Array | None = None) -> Solved:
         """``H^-1 rhs`` within the ``free`` coordinates, always at an acute angle to ``rhs``."""
@@ -38,15 +44,15 @@ class Curvature:
 
 
 class Dense(Curvature):
-    def __init__(self, objective: Objective, point: Point, matrix: Array) -> None:
+    def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Array) -> None:
         super().__init__(objective, point, matrix.diagonal())
-        self.matrix = matrix
+        self.matrix, self.damping = matrix, damping
 
     def times(self, v: Array) -> Array:
         return self.matrix @ v
 
     def solve(self, rhs: Array, free: Array | None = None) -> Solved:
-        return factorise(self.matrix, self.scale, free).solve(rhs)
+        return factorise(self.matrix, self.scale, free, self.damping).solve(rhs)
 
 
 class _Conjugate(NamedTuple):
@@ -69,6 +75,9 @@ class MatrixFree(Curvature):
 
     def times(self, v: Array) -> Array:
         return self._times(v)
+
+    def coherence(self, x: Array) -> Array:
+        return 1.0  # not worth a pass over the data
 
     def solve(self, rhs: Array, free: Array | None = None) -> Solved:
         xp = self.xp
@@ -102,8 +111,10 @@ class MatrixFree(Curvature):
         return Solved(cg.step, np.float64(np.inf), cg.bend < -INDEFINITE, ~unsolved(cg))
 
 
-def curvature_at(objective: Objective, point: Point, dense: bool | None = None) -> Curvature:
+def curvature_at(
+    objective: Objective, point: Point, dense: bool | None = None, damping: Array = DAMPING
+) -> Curvature:
     """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
     if objective.dense if dense is None else dense:
-        return Dense(objective, point, objective.hessian(point.x))
+        return Dense(objective, point, objective.hessian(point.x), damping)
     return MatrixFree(objective, point)

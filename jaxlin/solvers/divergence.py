@@ -4,7 +4,7 @@ The sign is that Newton's method promises less and less while its steps do not s
 that is merely far away looks the same for a time, so the objective is probed further out.
 """
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import EPSILON, Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
 from jaxlin.solvers.newton_step import NewtonStep
@@ -12,6 +12,7 @@ from jaxlin.solvers.newton_step import NewtonStep
 # In Newton steps. It takes an exponential tail down by e**-20, yet the small errors in the step's
 # other components, which grow with it, stay negligible.
 PROBE = 20
+GROWING = 1e-2  # the share of the largest entry of a step that marks a parameter as diverging
 LOST_CURVATURE = 1e-9  # a Cholesky pivot
 
 
@@ -21,19 +22,19 @@ class Divergence:
     def __init__(self) -> None:
         self._first: tuple[Array, NewtonStep] | None = None
         self.step: NewtonStep | None = None
-        """The first step that drifted, which shows the way to infinity."""
+        """The latest step that drifted, which shows the way to infinity."""
 
     def is_shown(self, objective: Objective, point: Point, newton: NewtonStep) -> bool:
         x, direction, value = point.x, newton.direction, objective.total(point)
-        if (
-            objective.penalty(x + 1000 * direction)
-            > 1.01 * objective.penalty(x) + 1e-6 * newton.decrement
-        ):
+        growing = direction * (abs(direction) > GROWING * abs(direction).max())
+        if objective.penalty(growing) > 0:
             return False  # however weak, a penalty wins in the end
         if newton.decrement >= LEVELLED * abs(value):
+            self.step = newton._replace(direction=x)
             return _vanishes(objective, x, value)
         if self._first is None:
-            self._first, self.step = (x, newton), newton
+            self._first = x, newton
+        self.step = newton
         if self.outlasted(x, newton):
             return True
         far = objective.evaluate(x + PROBE * direction)
@@ -50,6 +51,8 @@ class Divergence:
         if self._first is None or not last.pivot < LOST_CURVATURE:
             return False
         origin, first = self._first
+        if not (first.pivot > 100 * EPSILON and last.pivot < first.pivot / 10):
+            return False  # the columns, not the drift, are what leaves so little curvature
         length = abs(first.direction).max()
         undiminished = (
             2 * abs(last.direction).max() > length and 30 * last.decrement < first.decrement

@@ -8,6 +8,7 @@ from jaxlin.core.control import Array, cond, namespace, select, while_loop
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.curvature import curvature_at
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
 
@@ -94,12 +95,19 @@ def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -
     levelled = newton.decrement < LEVELLED * xp.maximum(state.highest - value, abs(value))
     undiminished = newton.distance > xp.maximum(0.3 * old.newton.distance, 1e-5)
 
+    # Steps that are short but not shrinking come from curvature that is about to vanish, as when
+    # one wild row dominates it. Only a singular Hessian makes such steps out of rounding errors.
+    shrinking = (newton.distance <= 0.9 * old.newton.distance) | (newton.pivot < SINGULAR)
+    settled = (
+        current & newton.certain & (optimality <= limits.tol) & (shrinking | (optimality == 0))
+    )
+
     status = RUNNING
     for applies, outcome in (  # each overrides those before it
         (current & levelled & undiminished, DRIFTING),
         (~move.moved, Status.STALLED.value),
         (n_iter >= limits.max_iter, Status.MAX_ITER.value),
-        (current & newton.certain & (optimality <= limits.tol), Status.CONVERGED.value),
+        (settled, Status.CONVERGED.value),
         (newton.pivot < limits.pivot, ILL_CONDITIONED),
         (~finite | ((old.audit is None) & xp.isnan(optimality)), Status.NON_FINITE.value),
     ):

@@ -4,9 +4,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from jaxlin.core.control import TINY, Array, namespace
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.solvers.cholesky import DAMPING
 from jaxlin.solvers.curvature import curvature_at
 from jaxlin.solvers.line_search import Found, line_search
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
@@ -14,6 +16,8 @@ from jaxlin.solvers.newton_step import NewtonStep, newton_step
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.
 FLAT = 0.2
+
+BOLD_DAMPING = 1e-15
 
 
 class Newton(Solver):
@@ -45,9 +49,12 @@ class Newton(Solver):
         return start._replace(newton=NewtonStep.unknown(start.point.x))
 
     def step(self, objective: Objective, last: Move) -> Move:
+        assert last.newton is not None
         point, size, moved = follow_newton(objective, last, FLAT)
         dense = None if self.hessian == "auto" else self.hessian == "dense"
-        newton = newton_step(objective, point, curvature_at(objective, point, dense))
+        newton = newton_step(
+            objective, point, curvature_at(objective, point, dense, next_damping(last.newton, size))
+        )
         return Move(point, size, moved, newton=newton)
 
 
@@ -59,6 +66,21 @@ class ProximalNewton(Newton):
     """
 
     proximal: ClassVar[bool] = True
+
+
+def next_damping(last: NewtonStep, size: Array) -> Array:
+    """For a singular Hessian, from how the last damped step fared, as Levenberg and Marquardt do.
+
+    If the usual damping leaves some slope unanswered, one step has almost none, to follow a
+    direction that is real but very weak.
+    """
+    xp = namespace(last.direction)
+    crawling = ~last.certain | (last.optimality == last.distance)  # a long way, for little gain
+    usual = xp.where(crawling & (last.damping == DAMPING), BOLD_DAMPING, DAMPING)
+    fitting = xp.clip(last.damping / xp.where(size < 0.5, size + TINY, 10 * size), DAMPING, 1.0)
+    return xp.where(
+        (last.damping >= DAMPING) & ((size < 0.5) | (last.damping > DAMPING)), fitting, usual
+    )
 
 
 def follow_newton(objective: Objective, last: Move, flat: float) -> Found:

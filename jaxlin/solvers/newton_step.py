@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import EPSILON, TINY, Array
 from jaxlin.objectives.base import Objective, Point
+from jaxlin.solvers.cholesky import DAMPING, SINGULAR
 from jaxlin.solvers.curvature import Curvature
 from jaxlin.solvers.proximal_model import minimise_model
 
@@ -32,12 +33,13 @@ class NewtonStep(NamedTuple):
     certain: Array
     """Whether ``optimality`` may be trusted to end the solve."""
     pivot: Array
+    damping: Array
     indefinite: Array
 
     @staticmethod
     def unknown(x: Array) -> "NewtonStep":
         far = np.float64(np.inf)
-        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, far, np.False_)
+        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, far, np.float64(0), np.False_)
 
 
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:
@@ -51,13 +53,36 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
     decrement = -(point.gradient @ direction + objective.kink_change(point.x, point.x + direction))
 
     magnitudes = objective.magnitudes(point.x)
-    size = xp.sqrt(BORROWED * curvature.value / curvature.scale.max())
-    distance = abs(direction).max() / (xp.maximum(magnitudes.max(), size) + TINY)
-    gap = decrement / (curvature.value + BORROWED * (curvature.scale @ magnitudes**2) + TINY)
+    size = xp.sqrt(BORROWED * curvature.misfit / curvature.scale.max())
+    length = abs(direction).max()
+    if not objective.traceable:
+        # Large data are scaled by a sample. A wild entry outside it shortens the step, by curvature
+        # that is about to vanish, but it does not hide the slope.
+        length = max(
+            length, 0.02 * abs(objective.residual(point)).max() / np.median(curvature.scale)
+        )
+    distance = length / (xp.maximum(magnitudes.max(), size) + TINY)
+    coherence = curvature.coherence(point.x)
+    implied = coherence * (curvature.scale @ magnitudes**2)
+    gap = decrement / (curvature.value + BORROWED * implied + TINY)
     optimality = xp.maximum(distance, GAP_WEIGHT * gap)
     optimality = xp.where(abs(decrement) <= NOISE_MARGIN * curvature.noise, 0.0, optimality)
     finite = xp.isfinite(decrement + curvature.noise + curvature.scale.max())
-    optimality = xp.where(finite, optimality, np.nan)
+
+    # A damped step says nothing of the distance left, unless what it damped had no slope. Nor does
+    # one that trusted a pivot made of rounding errors.
+    answered = solved.unanswered <= (NOISE_MARGIN * EPSILON) ** 2 * curvature.misfit
+    # Nor can the Hessian judge parameters so large that they cancel to within its own precision.
+    swamped = (coherence < 10 * EPSILON) & (curvature.noise > 0.01 * EPSILON * curvature.value)
+    answered &= ~swamped | (curvature.value <= NOISE_MARGIN * curvature.noise)
+    resolved = (solved.pivot >= SINGULAR) | (answered & (solved.damping >= DAMPING))
     return NewtonStep(
-        direction, decrement, distance, optimality, solved.complete, solved.pivot, solved.indefinite
+        direction=direction,
+        decrement=decrement,
+        distance=distance,
+        optimality=xp.where(finite, optimality, np.nan),
+        certain=solved.complete & resolved,
+        pivot=solved.pivot,
+        damping=solved.damping,
+        indefinite=solved.indefinite,
     )

@@ -71,6 +71,7 @@ def minimise_model(curvature: Curvature, point: Point, penalty: L1) -> Solved:
         new = select(downhill | solved.complete, new, old)
         gain = -change(start, new)
         enough = (-change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value)
+        enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
         return new, solved, rounds + 1, solved.complete | solved.indefinite | enough | ~downhill
 
     blank = Solved(point.x, np.float64(1), np.False_, np.False_)

@@ -7,15 +7,15 @@ from scipy.linalg import lapack
 
 from jaxlin.core.control import Array
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers.cholesky import Factor, Solved, factorise
+from jaxlin.solvers.cholesky import DAMPING, Factor, Solved, factorise
 from jaxlin.solvers.curvature import Curvature
 
 
 class UpdatedHessian:
     """``matrix + vectors.T @ diag(signs) @ vectors``, on the host."""
 
-    def __init__(self, matrix: Array) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Array, damping: float = DAMPING) -> None:
+        self.matrix, self.damping = matrix, damping
         self.vectors, self.signs = np.zeros((0, len(matrix))), np.zeros(0)
         self._factor: tuple[Any, Factor, list[Array]] | None = None
 
@@ -38,7 +38,7 @@ class UpdatedHessian:
         """By Woodbury's identity, with a new factor only when the free coordinates change."""
         key = None if free is None else free.tobytes()
         if self._factor is None or self._factor[0] != key:
-            self._factor = key, factorise(self.matrix, scale, free), []
+            self._factor = key, factorise(self.matrix, scale, free, self.damping), []
         _, factor, known = self._factor
         solved = factor.solve(rhs)
         if not len(self.signs) or solved.indefinite:

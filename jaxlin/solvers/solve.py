@@ -15,10 +15,13 @@ from jaxlin.solvers.base import Solver
 from jaxlin.solvers.divergence import Divergence
 from jaxlin.solvers.newton_step import NewtonStep
 from jaxlin.solvers.progress import Progress
+from jaxlin.solvers.saddles import way_out
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
 STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C
+PREDICTABLE = 1e-6  # a gain below this share of the objective is subtracted, not evaluated
 MAX_NUDGES = 3
+SLOW_NEWTON = 25  # iterations
 
 
 class Options(NamedTuple):
@@ -95,20 +98,23 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             if code == loop.ILL_CONDITIONED:
                 raise IllConditioned
             inner, judged = objective.judged_at(point)
-            if code == loop.DRIFTING:
-                if not divergence.is_shown(inner, judged, newton):
-                    state = state._replace(status=np.int64(loop.RUNNING))
-                    continue
-                code = Status.NO_MINIMUM.value
-            elif divergence.outlasted(judged.x, newton):
+            if code == loop.DRIFTING and not divergence.is_shown(inner, judged, newton):
+                state = state._replace(status=np.int64(loop.RUNNING))
+                continue
+            if code == loop.DRIFTING or divergence.outlasted(judged.x, newton):
                 code, newton = Status.NO_MINIMUM.value, divergence.step or newton
-            if code == Status.CONVERGED.value and newton.indefinite:  # a saddle or a maximum
-                if nudges < MAX_NUDGES and n_iter < options.max_iter:
+            if code == Status.CONVERGED.value:
+                # These are the signs of a point at which the curvature may have vanished.
+                vanished = abs(point.value) < 1e-30 * abs(float(state.highest))
+                suspect = vanished or (state.audit is None and n_iter > SLOW_NEWTON)
+                escape = way_out(objective, point, newton, suspect=suspect, seed=nudges)
+                if escape is not None and nudges < MAX_NUDGES and n_iter < options.max_iter:
                     nudges += 1
-                    fresh = loop.start(solver, objective, _nudged(point.x, nudges), history=False)
+                    fresh = loop.start(solver, objective, escape, history=False)
                     state = fresh._replace(n_iter=np.int64(n_iter), log=state.log)
                     continue
-                code = Status.STALLED.value
+                if escape is not None:
+                    code, newton = Status.STALLED.value, newton._replace(indefinite=np.True_)
             break
 
     history = History(*np.concatenate(log).T) if options.history else None
@@ -123,8 +129,10 @@ def converged_solution(
 ) -> Solution:
     """Take the last Newton step. It is too short to need checking, and the model gives its gain."""
     x, value = point.x + newton.direction, float(objective.total(point))
-    if newton.decrement < 1e-3 * abs(value):  # otherwise both are rounding error
+    if newton.decrement < PREDICTABLE * abs(value):
         value -= float(newton.decrement) / 2
+    elif newton.optimality > 0:  # the minimum is about zero, and the subtraction would cancel
+        value = float(objective.total(objective.evaluate(x)))
     return Solution(x, value, Status.CONVERGED, n_iter, float(newton.optimality), None, newton)
 
 
@@ -134,8 +142,3 @@ def _advance(
     if objective.traceable:
         return launch(loop.advance, solver, objective, state, limits)
     return loop.advance(solver, objective, state, limits)
-
-
-def _nudged(x: Array, seed: int) -> Array:
-    size = 1e-3 * np.where(x == 0, abs(x).max() or 1.0, abs(x))
-    return x + size * np.random.default_rng(seed).normal(size=len(x))

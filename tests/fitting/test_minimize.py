@@ -131,3 +131,20 @@ def test_failures_are_reported(fun, statuses):
 def test_bad_input(options, error, message):
     with pytest.raises(error, match=message):
         jl.minimize(**{"fun": rosenbrock, "x0": [0.0, 0.0], **options})
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0"), [(lambda x: -jnp.sum(x**4), [0.0, 0]), (lambda x: jnp.sum(x**3), [1.0, 1])]
+)
+def test_a_flat_point_that_is_no_minimum(fun, x0):
+    with pytest.warns(jl.ConvergenceWarning):
+        assert not jl.minimize(fun, x0).converged
+
+
+def test_minima_of_zero_behind_a_flat_start_or_mixed_units():
+    assert jl.minimize(lambda x: (jnp.prod(x) - 1) ** 2, np.zeros(3)).objective < 1e-15
+
+    def brown(x):
+        return (x[0] - 1e6) ** 2 + (x[1] - 2e-6) ** 2 + (x[0] * x[1] - 2) ** 2
+
+    assert_close(jl.minimize(brown, np.ones(2)).x / [1e6, 2e-6], np.ones(2), 1e-6)
