@@ -145,13 +145,13 @@ class LinearObjective(Objective):
 
     def magnitudes(self, x: Array) -> Array:
         """The intercept is left out: a large one says nothing about the precision needed."""
-        return abs(x) * self._is_slope(x)
+        return abs(self.centred(x)) * self._is_slope(x)
 
     def is_precise(self, x: Array, error: Array) -> bool:
         """Whether ``error`` is small in the user's units too, where a column in tiny units has a
         large coefficient even if it barely matters."""
         frame = self.rows.frame
-        slopes, error = (abs(frame.slopes(v)) for v in (x, error))
+        slopes, error = (abs(frame.slopes(self.centred(v))) for v in (x, error))
         largest = (slopes * frame.inverse_scale).max(initial=0)
         size = np.fmax(largest / frame.inverse_scale, 1e-3 * slopes.max(initial=0))
         return bool((error <= USER_PRECISION * size).all() or not largest)

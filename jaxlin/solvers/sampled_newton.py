@@ -17,7 +17,6 @@ FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an i
 AMPLE = 60  # rows for each parameter, which make a Hessian good enough for any warm-up
 SLOW = 0.4  # steps that shrink by less than this factor show that the Hessian misleads
 STALE = 0.15  # a Hessian is out of date after this relative change in the parameters
-ENDGAME = 1e-3  # a relative step that is among the last
 ROUGH_PIVOT = 1e-5  # float32 cannot resolve a smaller pivot
 SAMPLE_PIVOT = 1e-8  # a smaller one suggests that the sample missed the rows that matter
 
@@ -105,15 +104,12 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
     def steer(metric: Metric) -> NewtonStep:
         return newton_step(objective, point, Secant(objective, point, metric.hessian))
 
-    # Keep the Hessian for as long as it gives fast progress, but never end on a stale one.
-    reach = STALE * objective.magnitudes(point.x).max()
-    stale = metric is not None and abs(point.x - metric.anchor).max() > reach
+    # Keep the Hessian for as long as it gives fast progress.
     if metric is not None and (metric.rows >= 0.7 * rows if first else moved and size == 1):
         metric.hessian.update(last.point, point)
         newton = steer(metric)
         shrinkage = abs(newton.direction).max() / abs(last.newton.direction).max()
-        fast = first or shrinkage < SLOW
-        if fast and not (stale and newton.distance < ENDGAME) and _is_resolved(newton, metric, n):
+        if (first or shrinkage < SLOW) and _is_resolved(newton, metric, n):
             error = 2 * max(shrinkage, 0.03) * newton.direction  # what this step will leave
             precise = not first and objective.is_precise(point.x, error)
             certain = newton.certain & precise
@@ -124,6 +120,7 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
     if replacement:
         rows, rough = metric.rows, metric.rough
         was_exact = rows >= n and not rough and np.array_equal(metric.anchor, last.point.x)
+        stale = abs(point.x - metric.anchor).max() > STALE * objective.magnitudes(point.x).max()
         if not stale or metric.replacement:
             rows, rough = min(n, 4 * rows), rough and (stale or rows < n)
     while True:
