@@ -83,7 +83,7 @@ def main(workload: str, name: str, folder: Path, best: float, rival: float, loos
     repeats = MINIMUM_REPEATS if seconds < min(hopeless, 8) else 1
     while len(times) < repeats or (sum(times) < REPEAT_SECONDS and contender.module != "R"):
         times.append(run(tol)[0])
-    memory = None if contender.module == "R" else resident_megabytes("VmHWM") - before
+    memory = None if contender.module == "R" else max(0.0, resident_megabytes("VmHWM") - before)
     report(outcome="ok", warm=float(np.median(times)), memory=memory)
 
 
