@@ -54,7 +54,7 @@ def summary(results: dict[str, list[dict]]) -> str:
                 work.title,
                 f"{peer['name']}, {duration(peer['warm'])}" if peer else "none accurate",
                 " / ".join(duration(r.get("warm")) for r in ours),
-                " / ".join(f"{_ratio(r, peer):.1f}x" for r in ours),
+                " / ".join(f"{_ratio(r, peer):.1f}x" for r in ours) if peer else "",
                 " / ".join(f"{target}x" for target in (work.floor, work.goal) if target),
                 " / ".join(f"{r.get('first', math.nan):.2f}" for r in ours),
                 " / ".join(f"{r.get('memory', math.nan):.0f}" for r in ours),
@@ -90,7 +90,7 @@ def chart(results: dict[str, list[dict]], path: Path) -> None:
     axes.set_xscale("log")
     ticks = [0.5, 1, 2, 5, 10, 20, 50]
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    axes.set_xlim(left=0.4, right=max(70, axes.get_xlim()[1]))
+    axes.set_xlim(left=0.25, right=max(90, axes.get_xlim()[1]))
     axes.set_yticks(range(len(sides)), [f"{key}: {WORKLOADS[key].title}" for key in results])
     axes.invert_yaxis()
     axes.set_xlabel("fastest peer's time / jaxlin's time, at equal accuracy")
