@@ -74,7 +74,7 @@ def find_dependence(
     The rows are weighted to a total of one. With ``ones``, a constant is projected out.
     """
     share = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
-    factor = np.zeros((0, ones + X.shape[1]))
+    factor: Array = np.zeros((0, ones + X.shape[1]))
     for rows, panel in panels(X, weights, centre, scale):
         panel = np.hstack([np.ones((len(panel), int(ones))), panel]) * np.sqrt(share[rows, None])
         factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
