@@ -20,7 +20,7 @@ from jaxlin.models.builtin import (
 )
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.model import Model
-from jaxlin.models.penalties import Penalty, l1, l2
+from jaxlin.models.penalties import Penalty, bounds, group_l1, l1, l2, penalty, tikhonov
 from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
 from jaxlin.solvers.lbfgs import LBFGS
 from jaxlin.solvers.newton import Newton, ProximalNewton
@@ -45,9 +45,11 @@ __all__ = [
     "RankWarning",
     "SampledNewton",
     "Status",
+    "bounds",
     "check",
     "closed_form",
     "fit",
+    "group_l1",
     "huber",
     "l1",
     "l1_logistic",
@@ -57,9 +59,11 @@ __all__ = [
     "logistic_pm1",
     "loss",
     "minimize",
+    "penalty",
     "poisson",
     "ridge",
     "softmax",
     "softmax_reference",
     "squared_error",
+    "tikhonov",
 ]

@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxlin.data.matrix import COMPACT_ELEMENTS
 from jaxlin.fitting.design import prefers_dense
-from jaxlin.models.penalties import L1, Penalty
+from jaxlin.models.penalties import Penalty
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.gradient import GradientDescent
 from jaxlin.solvers.newton import Newton, ProximalNewton
@@ -24,11 +24,11 @@ def is_small(n: int, width: int, outputs: int) -> bool:
 
 
 def exact_newton(penalty: Penalty) -> Solver:
-    return ProximalNewton() if penalty.has(L1) else Newton()
+    return ProximalNewton() if penalty.nonsmooth.terms else Newton()
 
 
 def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
-    if is_small(n, width, outputs) or not prefers_dense(n, width, outputs, penalty.has(L1)):
+    if is_small(n, width, outputs) or not prefers_dense(n, width, outputs, penalty):
         return exact_newton(penalty)
     return SampledNewton()
 
@@ -42,10 +42,10 @@ def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:
             f"a dense Hessian is limited to {MAX_DENSE_PARAMETERS:,} parameters, but there are "
             f'{parameters:,}; use {type(exact_newton(penalty)).__name__}(hessian="cg")'
         )
-    if penalty.has(L1) and not solver.proximal:
+    if penalty.nonsmooth.terms and not solver.proximal:
         able = "jl.ProximalNewton()", "jl.ProximalGradient()"
         first, second = reversed(able) if isinstance(solver, GradientDescent) else able
         raise ValueError(
-            f"{type(solver).__name__} needs a smooth objective, but an l1 penalty has a kink at "
-            f"zero; use {first} or {second}"
+            f"{type(solver).__name__} needs a smooth objective, but {penalty.nonsmooth} is not "
+            f"smooth; use {first} or {second}"
         )

@@ -15,9 +15,12 @@ from jaxlin.data.columns import column_moments, robust_centre
 from jaxlin.data.dependence import Dependence, find_dependence, panels
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed, Rows
-from jaxlin.models.penalties import L1, L2, Penalty
-from jaxlin.objectives.linear import LinearObjective, SmoothPenalty, idle_parameters
+from jaxlin.models.penalties import Penalty
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.linear import LinearObjective, idle_parameters
+from jaxlin.objectives.penalty_parts import Parts, Shape, penalty_parts
 from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.user_units import UserUnits
 
 WELL_CONDITIONED = 1e4  # the Hessian squares this, which leaves Cholesky's method half the digits
@@ -38,8 +41,11 @@ class Design(Record):
     scale: Array
     penalised: Array
     """What turns a scaled column's coefficient into the one that is penalised."""
-    l1: Array | None
-    l2: Array | None
+    penalty: Penalty
+    shape: Shape
+    unscaled: Parts
+    """The penalty as a function of the user's coefficients."""
+    parts: Parts
     rare: Array | None
     dependence: Dependence | None = None
     basis: Array | None = None
@@ -47,24 +53,29 @@ class Design(Record):
 
     @staticmethod
     def of(
-        matrix: Matrix, weights: Array | None, penalty: Penalty, intercept: bool, standardize: bool
+        matrix: Matrix,
+        weights: Array | None,
+        penalty: Penalty,
+        intercept: bool,
+        standardize: bool,
+        outputs: tuple[int, ...],
     ) -> "Design":
         n, p = matrix.X.shape
         mean, sd, rare = column_moments(matrix, weights, exact=standardize)
         units = np.where(sd > 0, sd, 1.0) if standardize else 1.0
-        l1, l2 = (penalty.strength(kind, p) if penalty.has(kind) else None for kind in (L1, L2))
+        shape = Shape(p, outputs, intercept)
+        unscaled = penalty_parts(penalty, shape, units)
         centre, scale = (mean, sd) if intercept else (np.zeros(p), np.hypot(mean, sd))
         if intercept:
             centre = robust_centre(matrix.X, weights, mean)
-        if l2 is not None:  # a ridge adds curvature just as a column's spread does
+        if unscaled.smooth is not None:  # a ridge adds curvature just as a column's spread does
             total = n if weights is None else weights.sum()
-            scale = np.hypot(scale, units * np.sqrt(l2 / total))
+            scale = np.hypot(scale, np.sqrt(unscaled.smooth.ridge[:p] / total))
         scale = np.where(scale > 0, scale, 1.0)
-        penalised = units / scale
-        l1 = None if l1 is None else l1 * penalised
-        l2 = None if l2 is None else l2 * penalised * penalised
+        parts = unscaled.rescaled(shape.spread(scale, 1.0))
         return Design(
-            matrix, weights, intercept, standardize, centre, scale, penalised, l1, l2, rare
+            *(matrix, weights, intercept, standardize, centre, scale, units / scale),
+            *(penalty, shape, unscaled, parts, rare),
         )
 
     def live(self, values: Array) -> Array:
@@ -73,31 +84,42 @@ class Design(Record):
 
     @property
     def is_penalised(self) -> bool:
-        return any(strength is not None and strength.any() for strength in (self.l1, self.l2))
+        return any(np.any(term.strength) for term in self.penalty.terms)
+
+    @property
+    def dense(self) -> bool:
+        n, p = self.matrix.X.shape
+        return prefers_dense(n, p + self.intercept, math.prod(self.shape.outputs), self.penalty)
 
     def find_dependence(self) -> Dependence:
         X, (n, p) = self.matrix.X, self.matrix.X.shape
         require_finite("X", X, self.weights)
         total = n if self.weights is None else self.weights.sum()
-        ridge = np.zeros(p) if self.l2 is None else np.sqrt(self.l2 / total)
+        smooth = self.parts.smooth
+        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / total)
         return find_dependence(X, self.weights, self.centre, self.scale, ridge, self.intercept)
 
     def conditioned(self) -> "Design":
         """The same model without dependent columns, and with orthogonal ones if need be."""
         X, (n, p), found = self.matrix.X, self.matrix.X.shape, self.find_dependence()
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
+        smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge, self.shape.width)
         if not len(pivots) or (p < n and pivots.min() * WELL_CONDITIONED > 1):
-            return self.replace(dependence=found)
+            return self.replace(dependence=found, parts=Parts(smooth, None))
         basis = np.zeros((p, len(found.kept)))
         basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
         rotated = np.empty((n, len(found.kept)))
         for rows, panel in panels(X, self.weights, self.centre, self.scale):
             np.matmul(panel, basis, out=rotated[rows])
         matrix = Matrix(rotated, compact=self.matrix.compact)
-        return self.replace(matrix=matrix, dependence=found, basis=basis, rare=None)
+        if smooth is not None:
+            widened = self._widened(basis)
+            smooth = SmoothPenalty(smooth.ridge[:p], widened.shape[1], basis=widened)
+        parts = Parts(smooth, None)
+        return self.replace(matrix=matrix, dependence=found, basis=basis, rare=None, parts=parts)
 
     def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
-        outputs, (n, p) = math.prod(loss.shape), self.matrix.X.shape
+        n, p = self.matrix.X.shape
         frame, idle = Frame(self.centre, 1 / self.scale, self.intercept), None
         if self.basis is not None:
             frame = Frame(np.zeros(p), np.ones(p), self.intercept)
@@ -106,15 +128,9 @@ class Design(Record):
             idle = idle_parameters(frame, loss)
         rows = Rows.of(self.matrix, Observed(y, self.weights, offset), frame)
 
-        smooth, nonsmooth, gauge = None, None, None
-        if self.l2 is not None and self.basis is None:
-            smooth = SmoothPenalty(L2(self._widened(self.l2)[None]), frame.width)
-        elif self.l2 is not None:
-            smooth = SmoothPenalty(L2(self.l2[None]), frame.width, self._widened(self.basis))
-        if self.l1 is not None:
-            nonsmooth = L1(np.tile(self._widened(self.l1), outputs))
-        if outputs > 1 and not loss.separate and loss.ignores_shifts(self.live(y)):
-            gauge = np.ones(frame.width) if self.l1 is None else 1.0 * (self._widened(self.l1) == 0)
+        gauge = None
+        if not loss.separate and math.prod(loss.shape) > 1 and loss.ignores_shifts(self.live(y)):
+            gauge = 1.0 * self.parts.centring(self.shape._replace(p=p))
 
         largest_offset = 0.0 if offset is None else abs(self.live(offset)).max()
         targets = np.sort(abs(self.live(y)[:: n // 9 + 1]), axis=None)
@@ -123,16 +139,16 @@ class Design(Record):
             share = self.weights / self.weights.sum()
             unevenness = n * (share @ share)
         return LinearObjective(
-            nonsmooth=nonsmooth,
+            nonsmooth=self.parts.nonsmooth,
             loss=loss,
             rows=rows.whole() if self.matrix.compact else rows,
-            smooth=smooth,
+            smooth=self.parts.smooth,
             sizes=np.array([largest_offset, typical]),
             gauge=gauge,
             idle=idle,
             rare=None if self.matrix.compact else self.rare,
             unevenness=unevenness,
-            prefers_dense=prefers_dense(n, frame.width, outputs, self.l1 is not None),
+            prefers_dense=self.dense,
         )
 
     def user_units(self, objective: LinearObjective) -> UserUnits:
@@ -140,7 +156,7 @@ class Design(Record):
         scale = self._widened(1 / self.penalised, 1.0)
         nonsmooth = objective.nonsmooth
         if nonsmooth is not None:
-            nonsmooth = L1((nonsmooth.strength.reshape(-1, len(scale)) * scale).ravel())
+            nonsmooth = nonsmooth.rescaled(self.shape.spread(self.penalised, 1.0))
         centre, last = self._widened(self.centre), self._widened(0 * self.centre, 1.0)
         return UserUnits(None, nonsmooth, objective, scale[None], centre[None], last[None])
 
@@ -165,6 +181,9 @@ class Design(Record):
         if self.dependence is not None:
             slopes = self.dependence.shortest(slopes, 1 / self.penalised)
         coef = slopes / self.scale
+        if isinstance(kinks := self.unscaled.nonsmooth, Kinks) and kinks.box is not None:
+            flat = kinks.snapped(self._widened(coef).ravel())
+            coef = flat.reshape(len(coef), -1)[:, : self.shape.p]
         if not self.intercept:
             return coef, np.zeros(len(coef))
         return coef, x.reshape(len(coef), -1)[:, -1] - coef @ self.centre
@@ -178,8 +197,8 @@ class Design(Record):
         return result
 
 
-def prefers_dense(n: int, width: int, outputs: int, sparse: bool) -> bool:
+def prefers_dense(n: int, width: int, outputs: int, penalty: Penalty) -> bool:
     """Whether factorising the Hessian beats conjugate gradients, which need about 100 passes."""
     size = width * outputs
-    always = 1500 if sparse else 600  # only the non-zero coefficients are factorised
+    always = 1500 if penalty.nonsmooth.terms else 600  # only what is off a kink is factorised
     return size <= always or (size <= 4500 and n >= width - 1 and outputs <= 100)

@@ -16,6 +16,7 @@ from jaxlin.fitting.problem import Problem, solve_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.target import read_target
 from jaxlin.models.model import ModelLike, as_model
+from jaxlin.models.penalties import Custom, GroupL1
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import History, Request
 
@@ -73,9 +74,10 @@ def fit(
     offset = as_offset(offset, n, target.outputs, weights)
     start = None if init is None else _read_start(init, p, target.outputs)
 
+    tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
     if solver is not None:
-        choice.require_able(solver, model.penalty, (p + intercept) * math.prod(target.loss.shape))
-    problem = Problem(data, target, weights, offset, model.penalty, intercept, standardize, start)
+        choice.require_able(solver, model.penalty, (p + intercept) * math.prod(tied.loss.shape))
+    problem = Problem(data, tied, weights, offset, model.penalty, intercept, standardize, start)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
         solved = solve_problem(problem, solver, Request(tol, max_iter, history, progress))
     parts, solver = solved.parts, solved.solver

@@ -23,9 +23,9 @@ def fit_together(
     Returns the targets that this solves, which for a quadratic loss is all of them.
     """
     count = target.y.shape[1]
-    first = design.objective(target.loss, target.y[:, 0], None if offset is None else offset[:, 0])
-    if design.l1 is not None or not first.dense or options.history or not options.max_iter:
+    if design.parts.nonsmooth or not design.dense or options.history or not options.max_iter:
         return {}
+    first = design.objective(target.loss, target.y[:, 0], None if offset is None else offset[:, 0])
     every = design.objective(target.loss.for_each(count), target.y, offset)
     zeros = np.zeros((count, first.rows.frame.width))
     hessian = UpdatedHessian(first.hessian(zeros[0]))

@@ -12,8 +12,9 @@ from jaxlin.data.checks import as_numbers
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import explain
 from jaxlin.fitting.results import Minimum
-from jaxlin.models.penalties import L1, L2, Penalty
+from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.function import FunctionObjective, Layout
+from jaxlin.objectives.penalty_parts import Shape, penalty_parts
 from jaxlin.objectives.row_loss import stage_scalar
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.sampled_newton import SampledNewton
@@ -38,8 +39,9 @@ def minimize(
         fun: a smooth scalar function written with ``jax.numpy``.
         x0: the start: an array, or any pytree of arrays. A plain list of numbers is one array.
         args: further arguments of ``fun``. Changing the numbers in them compiles nothing.
-        penalty: applies to every entry of ``x``. Its ``factors`` follow ``jax.tree.leaves(x0)``.
-        solver: by default, :class:`Newton`, or :class:`ProximalNewton` with an l1 penalty.
+        penalty: applies to every entry of ``x``. Its ``factors``, groups and bounds follow
+            ``jax.tree.leaves(x0)``.
+        solver: by default, :class:`Newton`, or :class:`ProximalNewton` with a nonsmooth penalty.
         tol, max_iter, history, progress: as for :func:`fit`.
 
     Warns:
@@ -65,13 +67,8 @@ def minimize(
     staged = stage_scalar(flat, "fun", x)
     with jax.enable_x64(True):  # large constants are handed to JAX once, not at each stretch
         staged = jax.tree.map(lambda a: jax.device_put(a) if a.size > 2**14 else a, staged)
-    objective = FunctionObjective(
-        nonsmooth=L1(penalty.strength(L1, len(x))) if penalty.has(L1) else None,
-        function=staged,
-        smooth=L2(penalty.strength(L2, len(x))) if penalty.has(L2) else None,
-        start=x,
-        layout=layout,
-    )
+    parts = penalty_parts(penalty, Shape(len(x)), unravel=layout.unravel)
+    objective = FunctionObjective(*parts, function=staged, start=x, layout=layout)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
         solution = solve(solver, objective, x, options)
     if solution.status is not Status.CONVERGED:

@@ -77,8 +77,8 @@ def fit_target(
         return Fitted(coef, intercept, solution, design)
 
     n, p = design.matrix.X.shape
-    if (design.l1 is not None and design.l1.any()) or not p or design.dependence is not None:
-        return attempt(design, 0.0)  # an l1 penalty is tied to the columns as they are
+    if not design.penalty.is_ridge or not p or design.dependence is not None:
+        return attempt(design, 0.0)  # any other penalty is tied to the columns as they are
     surely_dependent = p + design.intercept > n and not design.is_penalised
     if not is_newton:
         fitted = attempt(design, 0.0)
@@ -92,7 +92,7 @@ def fit_target(
     if not surely_dependent:
         with contextlib.suppress(IllConditioned):
             return attempt(design, ILL_CONDITIONED)
-    return attempt(design.replace(l1=None).conditioned(), 0.0)
+    return attempt(design.conditioned(), 0.0)
 
 
 def _is_singular(solution: Solution) -> bool:

@@ -22,9 +22,7 @@ from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import Options, Request
 
-THREADED_CHOLESKY = (
-    1500  # parameters, above which factorising gains more from threads than it costs
-)
+THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
 
 
 class Problem(NamedTuple):
@@ -72,7 +70,7 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
 
     with single_threaded_blas() if limited else contextlib.nullcontext():
         matrix = Matrix(X, compact=small or solver.needs_trace)
-        design = Design.of(matrix, weights, penalty, intercept, standardize)
+        design = Design.of(matrix, weights, penalty, intercept, standardize, target.loss.shape)
         if not target.separate:
             parts = [fit_target(design, target.loss, target.y, offset, start, solver, options)]
         else:

@@ -14,7 +14,7 @@ from jaxlin.core.record import Record
 from jaxlin.data.checks import require_finite
 from jaxlin.data.columns import exact_moments
 from jaxlin.data.row_space import RowSpace
-from jaxlin.models.penalties import L1, L2, Penalty
+from jaxlin.models.penalties import L2, Penalty
 
 MAX_ROWS = 4000  # beyond this the reduced Hessian is too large to factorise
 
@@ -30,7 +30,7 @@ class Reduction(Record):
     @staticmethod
     def applies(penalty: Penalty, n: int, p: int) -> bool:
         wide = 2 < n < p and n <= MAX_ROWS
-        return wide and not penalty.has(L1) and bool(penalty.strength(L2, p).all())
+        return wide and penalty.is_ridge and bool(penalty.strength(L2, p).all())
 
     @staticmethod
     def of(

@@ -22,6 +22,12 @@ class Target(NamedTuple):
         """The shape of one row's eta, over all targets."""
         return self.y.shape[1:] if self.separate else self.loss.shape
 
+    def tied(self) -> "Target":
+        """Separate targets as the outputs of one, for a penalty that sees them all."""
+        if not self.separate:
+            return self
+        return Target(self.loss.for_each(self.y.shape[1], summed=True), self.y)
+
 
 def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
     if loss.labels is not None:

@@ -1,63 +1,99 @@
-"""Penalties on the coefficients."""
+"""Penalties on the coefficients, as users declare them."""
 
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import number
-from jaxlin.core.control import Array, namespace
-from jaxlin.core.record import Record
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record, static
+from jaxlin.models.groups import Grouping, read_groups
 
 
 class Term(Record):
-    """One term of a penalty, with a strength that is a scalar or one number a coefficient."""
+    """One term of a penalty. Its strength is a scalar, or one number a column or a group."""
 
     strength: Array
     name: ClassVar[str]
 
+    @property
+    def smooth(self) -> bool:
+        return False
 
-class L2(Term):
-    """``sum(strength * w**2)``. It is smooth, so it is differentiated like a loss."""
-
-    name = "l2"
-
-    def __call__(self, w: Array) -> Array:
-        return (self.strength * w**2).sum()
+    def __repr__(self) -> str:
+        return f"{self.name}({'...' if np.ndim(self.strength) else format(self.strength, 'g')})"
 
 
 class L1(Term):
-    """``sum(strength * abs(w))``, with what a proximal solver needs to know of its kink."""
-
     name = "l1"
 
-    def __call__(self, w: Array) -> Array:
-        return (self.strength * abs(w)).sum()
 
-    def change(self, old: Array, new: Array) -> Array:
-        """``self(new) - self(old)``, accurate however small it is."""
-        return (self.strength * (abs(new) - abs(old))).sum()
+class L2(Term):
+    name = "l2"
 
-    def prox(self, v: Array, step: Array) -> Array:
-        """Soft thresholding. ``step`` is a scalar or one number a coefficient."""
-        threshold = step * self.strength
-        return v - namespace(v).clip(v, -threshold, threshold)
+    @property
+    def smooth(self) -> bool:
+        return True
 
-    def residual(self, w: Array, gradient: Array) -> Array:
-        """The smallest subgradient of this term plus a function with ``gradient`` at ``w``."""
-        xp = namespace(w)
-        return xp.where(w == 0, self.prox(gradient, 1.0), gradient + self.strength * xp.sign(w))
 
-    def face(self, w: Array) -> tuple[Array, Array]:
-        """The bounds of the largest box round ``w`` on which the term is linear."""
-        xp, kinked = namespace(w), self.strength > 0
-        return xp.where(kinked & (w >= 0), 0.0, -np.inf), xp.where(kinked & (w <= 0), 0.0, np.inf)
+class GroupL1(Term):
+    grouping: Grouping
+    name = "group_l1"
+
+
+class Bounds(Term):
+    """Zero within a box and infinite outside it, whatever the strength."""
+
+    lower: Array
+    upper: Array
+    name = "bounds"
+
+    def __repr__(self) -> str:
+        ends = ("..." if np.ndim(end) else format(end, "g") for end in (self.lower, self.upper))
+        return f"bounds({', '.join(ends)})"
+
+
+class Tikhonov(Term):
+    matrix: Array
+    name = "tikhonov"
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return _multiple(self.strength, "tikhonov(...)")
+
+
+class Custom(Term):
+    function: Callable[[Any], Array] = static()
+    prox: Callable[[Any, Array], Any] | None = static()
+
+    @property
+    def smooth(self) -> bool:
+        return self.prox is None
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return _multiple(self.strength, f"penalty({name})")
+
+
+def _multiple(strength: float, text: str) -> str:
+    return text if strength == 1 else f"{strength:g} * {text}"
+
+
+T = TypeVar("T", bound=Term)
 
 
 class Penalty(Record):
-    """A sum of terms. Add it to a loss, a plain function, a model or another penalty."""
+    """A sum of terms. Add it to a loss, a model or another penalty, or multiply it by a number."""
 
     terms: tuple[Term, ...] = ()
+
+    __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__
 
     def __add__(self, other: Any) -> Any:
         from jaxlin.models.model import as_model
@@ -68,17 +104,34 @@ class Penalty(Record):
 
     __radd__ = __add__
 
+    def __mul__(self, lam: float) -> "Penalty":
+        lam = number("a penalty's multiplier", lam)
+        return Penalty(tuple(term.replace(strength=lam * term.strength) for term in self.terms))
+
+    __rmul__ = __mul__
+
     def __repr__(self) -> str:
-        return " + ".join(
-            f"{term.name}({'...' if np.ndim(term.strength) else format(term.strength, 'g')})"
-            for term in self.terms
-        )
+        return " + ".join(map(repr, self.terms))
 
-    def has(self, kind: type[Term]) -> bool:
-        return any(isinstance(term, kind) for term in self.terms)
+    def of(self, kind: type[T]) -> list[T]:
+        return [term for term in self.terms if isinstance(term, kind)]
 
-    def strength(self, kind: type[Term], size: int) -> Array:
-        """The total strength of one kind of term on each of ``size`` coefficients."""
+    def has(self, *kinds: type[Term]) -> bool:
+        return any(isinstance(term, kinds) for term in self.terms)
+
+    @property
+    def nonsmooth(self) -> "Penalty":
+        return Penalty(tuple(term for term in self.terms if not term.smooth))
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether all that has any effect is ``l2``, which allows a change of coordinates."""
+        others = [term for term in self.terms if not isinstance(term, L2)]
+        constrains = self.nonsmooth.has(Bounds, Custom)  # at any strength
+        return not (constrains or any(np.any(term.strength) for term in others))
+
+    def strength(self, kind: type[L1 | L2], size: int) -> Array:
+        """The total strength of ``l1`` or ``l2`` on each of ``size`` coefficients."""
         total = np.zeros(size)
         for term in self.terms:
             if isinstance(term, kind):
@@ -90,13 +143,13 @@ class Penalty(Record):
         return total
 
 
-def _strength(lam: float, factors: ArrayLike | None) -> Array:
+def _strength(lam: float, factors: ArrayLike | None, each: str = "column") -> Array:
     lam = number("lam", lam)
     if factors is None:
         return lam
     factors = np.asarray(factors, dtype=float)
     if factors.ndim != 1 or not ((factors >= 0) & (factors < np.inf)).all():
-        raise ValueError("factors must be one finite number of at least 0 for each column")
+        raise ValueError(f"factors must be one finite number of at least 0 for each {each}")
     return lam * factors
 
 
@@ -108,3 +161,69 @@ def l1(lam: float = 1.0, factors: ArrayLike | None = None) -> Penalty:
 def l2(lam: float = 1.0, factors: ArrayLike | None = None) -> Penalty:
     """``lam * sum(factors * w**2)``. There is no factor of one half."""
     return Penalty((L2(_strength(lam, factors)),))
+
+
+def group_l1(lam: float = 1.0, groups: Any = None, factors: ArrayLike | None = None) -> Penalty:
+    """``lam * sum(factors * norm(w[group]))``, which sets whole groups exactly to zero.
+
+    A group holds its columns' coefficients for all classes, outputs or targets.
+
+    Args:
+        groups: a label for each column, or a list of lists of column numbers, which leaves any
+            other column unpenalised. By default each column is a group.
+        factors: one for each group, in the order of the sorted labels or of the lists. A group's
+            size is not allowed for unless they do so.
+    """
+    return Penalty((GroupL1(_strength(lam, factors, "group"), read_groups(groups)),))
+
+
+def bounds(lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> Penalty:
+    """The constraint ``lower <= w <= upper``, in the units of X even with ``standardize``.
+
+    Each end is a number, or one for each column. None or infinity leaves it open.
+    """
+    low = np.array(-np.inf if lower is None else lower, dtype=float)
+    high = np.array(np.inf if upper is None else upper, dtype=float)
+    if max(low.ndim, high.ndim) > 1 or (low.ndim and high.ndim and len(low) != len(high)):
+        raise ValueError(
+            "each of the bounds must be a number or one for each column, "
+            f"but lower has shape {low.shape} and upper {high.shape}"
+        )
+    if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+        raise ValueError("bounds need lower <= upper, with a finite value between them and no NaN")
+    return Penalty((Bounds(1.0, low, high),))
+
+
+def tikhonov(P: ArrayLike) -> Penalty:
+    """``w @ P @ w`` for a positive semidefinite P, summed over classes, outputs or targets."""
+    matrix = np.array(P.toarray() if hasattr(P, "toarray") else P, dtype=float)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
+        raise ValueError(
+            f"P must be a finite square matrix, but its shape is {matrix.shape}; "
+            "to penalise the squares of D @ w, pass D.T @ D"
+        )
+    matrix = (matrix + matrix.T) / 2
+    try:  # the margin allows for a P that was rounded to float32
+        np.linalg.cholesky(matrix + np.diag(1e-6 * abs(matrix).sum(axis=0) + 1e-300))
+    except np.linalg.LinAlgError:
+        raise ValueError("P must be positive semidefinite, or it rewards large w") from None
+    return Penalty((Tikhonov(1.0, matrix),))
+
+
+def penalty(
+    fn: Callable[[Any], Array] | None = None, prox: Callable[[Any, Array], Any] | None = None
+) -> Any:
+    """Declare the penalty ``fn(w)``, written with ``jax.numpy``. Also a decorator.
+
+    Args:
+        fn: takes an array shaped like ``coef``, or in ``minimize`` a pytree shaped like ``x0``.
+        prox: needed if ``fn`` has a kink or is a constraint. For a scalar ``step``,
+            ``prox(v, step)`` returns the w that minimises ``step * fn(w) + sum((w - v)**2) / 2``.
+    """
+    if prox is not None and not callable(prox):
+        raise TypeError(f"prox must be a function of (v, step), not {prox!r}")
+    if fn is None:
+        return functools.partial(penalty, prox=prox)
+    if not callable(fn):
+        raise TypeError(f"a penalty must be a function of the coefficients, not {fn!r}")
+    return Penalty((Custom(1.0, fn, prox),))

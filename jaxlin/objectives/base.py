@@ -1,13 +1,13 @@
 """What a solver may ask of the thing it minimises."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record
-from jaxlin.models.penalties import L1
+from jaxlin.objectives.nonsmooth import Nonsmooth
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
 
 
 class Point(NamedTuple):
@@ -32,9 +32,9 @@ class Point(NamedTuple):
 class Objective(Record):
     """A smooth function of a flat vector, plus perhaps a nonsmooth penalty."""
 
-    smooth: Callable[[Array], Array] | None
+    smooth: SmoothPenalty | None
     """The smooth terms of the penalty. They are included in a point's value and gradient."""
-    nonsmooth: L1 | None
+    nonsmooth: Nonsmooth | None
 
     def evaluate(self, x: Array) -> Point:
         raise NotImplementedError
@@ -91,8 +91,21 @@ class Objective(Record):
         """How much the nonsmooth penalty changes between two points."""
         return 0.0 if self.nonsmooth is None else self.nonsmooth.change(old, new)
 
-    def prox(self, v: Array, step: Array) -> Array:
-        return v if self.nonsmooth is None else self.nonsmooth.prox(v, step)
+    def resists(self, direction: Array) -> bool:
+        """Whether the penalty grows without bound along ``direction``."""
+        if self.smooth is not None and self.smooth(2 * direction) > self.smooth(direction):
+            return True
+        return self.nonsmooth is not None and self.nonsmooth.resists(direction)
+
+    def feasible(self, x: Array) -> Array:
+        return x if self.nonsmooth is None else self.nonsmooth.feasible(x)
+
+    def descended(self, point: Point, size: Array) -> Array:
+        """Where a proximal gradient step leads."""
+        if self.nonsmooth is None:
+            return point.x - size * point.gradient
+        step = size / self.nonsmooth.metric(1 + 0 * point.x)
+        return self.nonsmooth.prox(point.x - step * point.gradient, step)
 
     def residual(self, point: Point) -> Array:
         """The smallest subgradient, which is zero exactly at a stationary point."""

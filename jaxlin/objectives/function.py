@@ -11,7 +11,6 @@ from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged
-from jaxlin.models.penalties import L2
 from jaxlin.objectives.base import Objective, Point
 
 DENSE_PARAMETERS = 400  # a Hessian costs a gradient a parameter; CG seldom needs this many
@@ -37,7 +36,6 @@ class Layout(Record):
 class FunctionObjective(Objective):
     function: Staged
     """Gives the value and the gradient at a flat vector."""
-    smooth: L2 | None
     start: Array
     layout: Layout
 
@@ -47,7 +45,7 @@ class FunctionObjective(Objective):
     def _evaluate(self, x: Array) -> Point:
         value, gradient = self.function(x)
         if self.smooth is not None:
-            penalty, pull = jax.value_and_grad(self.smooth)(x)
+            penalty, pull = self.smooth.value_and_gradient(x)
             value, gradient = value + penalty, gradient + pull
         return Point(x, value, gradient)
 

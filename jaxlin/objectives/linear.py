@@ -2,46 +2,20 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
-from jaxlin.core.record import Record, static
+from jaxlin.core.record import static
 from jaxlin.data.block import Frame
 from jaxlin.data.rows import Chunk, Rows
-from jaxlin.models.penalties import L2
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
 
 USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
-
-
-class SmoothPenalty(Record):
-    """The smooth terms of the penalty, as a function of a solver's parameters."""
-
-    term: L2
-    width: int = static()
-    basis: Array | None = None
-    """Maps the parameters of one output to what ``term`` takes, if they differ."""
-
-    def __call__(self, x: Array) -> Array:
-        theta = x.reshape(-1, self.width)
-        return self.term(theta if self.basis is None else theta @ self.basis.T)
-
-    def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
-        return jax.value_and_grad(self)(x)
-
-    def each(self, theta: Array) -> tuple[Array, Array]:
-        return jax.vmap(self.value_and_gradient)(theta)
-
-    def hessian_times(self, x: Array, direction: Array) -> Array:
-        return jax.jvp(jax.grad(self), (x,), (direction,))[1]
-
-    def hessian(self, x: Array) -> Array:
-        return jax.hessian(self)(x)
 
 
 def idle_parameters(frame: Frame, loss: RowLoss) -> Array:
@@ -54,7 +28,6 @@ class LinearObjective(Objective):
 
     loss: RowLoss
     rows: Rows | Chunk
-    smooth: SmoothPenalty | None
     sizes: Array
     """The largest offset, and a typical target."""
     gauge: Array | None
@@ -103,18 +76,16 @@ class LinearObjective(Objective):
         return hessian
 
     def hessian_times(self, x: Array, direction: Array) -> Array:
-        product = self._total(chain_rule.hessian_times, x, direction)
-        return self._with_penalty(product, x, direction)
-
-    def hessian_diagonal(self, x: Array) -> Array:
-        diagonal = self._total(chain_rule.hessian_diagonal, x)
-        return self._with_penalty(diagonal, x, np.ones(x.shape))
-
-    def _with_penalty(self, product: Array, x: Array, direction: Array) -> Array:
-        product = self.boost * product.ravel()
+        product = self.boost * self._total(chain_rule.hessian_times, x, direction).ravel()
         if self.smooth is None:
             return product
         return product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
+
+    def hessian_diagonal(self, x: Array) -> Array:
+        diagonal = self.boost * self._total(chain_rule.hessian_diagonal, x).ravel()
+        if self.smooth is None:
+            return diagonal
+        return diagonal + call(SmoothPenalty.hessian_diagonal, self.smooth, x)
 
     def _total(self, summand: Any, *vectors: Array, gram: bool = False) -> Any:
         thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)

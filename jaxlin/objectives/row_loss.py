@@ -1,6 +1,7 @@
 """A loss made ready for the engine: the value and slope of one row."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -22,14 +23,17 @@ class RowLoss(Record):
     """Whether the loss needs y as an integer, to index with it."""
     separate: bool = static(default=False)
     """Whether each entry of eta has its own target and its own value."""
+    summed: bool = static(default=False)
+    """Whether those values are added up, for a penalty that ties the targets together."""
 
-    def for_each(self, targets: int) -> "RowLoss":
-        return self.replace(shape=(targets,), separate=True)
+    def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
+        return self.replace(shape=(targets,), separate=True, summed=summed)
 
     def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
         y = y.astype(int if self.integer else float)
         if self.separate:
-            return jax.vmap(self.replace(separate=False))(eta, y)
+            values, slopes = jax.vmap(self.replace(separate=False))(eta, y)
+            return values.sum() if self.summed else values, slopes
         if isinstance(self.source, Loss):
             return jax.value_and_grad(self.source)(eta, y)
         return self.source(eta, y)
@@ -95,10 +99,17 @@ def stage_scalar(
             raise TypeError(f"{name} must return a real number, not a complex one")
         return jax.numpy.asarray(result, float).reshape(())
 
-    try:
+    with explained_tracing(name):
         return stage(
             jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)), *examples
         )
+
+
+@contextlib.contextmanager
+def explained_tracing(name: str) -> Iterator[None]:
+    """Turn JAX's complaints about a user's function into how it has to be rewritten."""
+    try:
+        yield
     except jax.errors.TracerBoolConversionError as error:
         raise TypeError(
             f"{name} branches on a value with Python's if, and, or, max or min; write "

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlin.core.control import EPSILON, TINY, Array, namespace, while_loop
 from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.kinks import Bend
 from jaxlin.solvers.cholesky import DAMPING, INDEFINITE, Solved, factorise
 
 MAX_CG_STEPS = 2000
@@ -14,6 +15,9 @@ MAX_CG_STEPS = 2000
 
 class Curvature:
     """A Hessian at a point."""
+
+    matrix: Array
+    """Unless it is matrix-free."""
 
     def __init__(self, objective: Objective, point: Point, diagonal: Array) -> None:
         xp = self.xp = namespace(point.x)
@@ -38,8 +42,8 @@ class Curvature:
         """``x @ H @ x`` as a share of what the diagonal gives: small if ``x`` cancels itself."""
         return self.xp.fmin(abs(x @ self.times(x)) / (x**2 @ self.scale), 1.0)
 
-    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
-        """``H^-1 rhs`` within the ``free`` coordinates, always at an acute angle to ``rhs``."""
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        """``(H + bend)^-1 rhs`` within the ``free`` coordinates, at an acute angle to ``rhs``."""
         raise NotImplementedError
 
 
@@ -51,8 +55,11 @@ class Dense(Curvature):
     def times(self, v: Array) -> Array:
         return self.matrix @ v
 
-    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
-        return factorise(self.matrix, self.scale, free, self.damping).solve(rhs)
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        matrix, scale = self.matrix, self.scale
+        if bend is not None:
+            matrix, scale = matrix + bend.matrix(), scale + bend.diagonal - bend.radial**2
+        return factorise(matrix, scale, free, self.damping).solve(rhs)
 
 
 class _Conjugate(NamedTuple):
@@ -61,7 +68,7 @@ class _Conjugate(NamedTuple):
     direction: Array
     square: Array
     """The residual's squared norm, in units of the objective."""
-    bend: Array
+    curve: Array
     """The relative curvature along the last direction."""
     count: Array
 
@@ -79,9 +86,10 @@ class MatrixFree(Curvature):
     def coherence(self, x: Array) -> Array:
         return 1.0  # not worth a pass over the data
 
-    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
         xp = self.xp
-        inverse = 1 / self.scale if free is None else free / self.scale
+        scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
+        inverse = 1 / scale if free is None else free / scale
         initial = rhs @ (inverse * rhs)
 
         def unsolved(cg: _Conjugate) -> Array:
@@ -89,18 +97,20 @@ class MatrixFree(Curvature):
             # a weakly curved direction can hide in a small residual.
             gain = (rhs @ cg.step) / (self.value + TINY)
             accuracy = xp.where(gain < 1e-9, 1e-14, xp.minimum(xp.sqrt(abs(gain)), 1e-2))
-            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.bend > 0)
+            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.curve > 0)
 
         def iterate(cg: _Conjugate) -> _Conjugate:
             product = self.times(cg.direction)
-            length = cg.direction**2 @ self.scale
-            bend = cg.direction @ product / length
-            size = cg.square / (length * xp.where(bend > 0, bend, DAMPING - bend))
+            if bend is not None:
+                product = product + bend.times(cg.direction)
+            length = cg.direction**2 @ scale
+            curve = cg.direction @ product / length
+            size = cg.square / (length * xp.where(curve > 0, curve, DAMPING - curve))
             residual = cg.residual - size * product
             square = residual @ (inverse * residual)
             direction = inverse * residual + square / cg.square * cg.direction
             step = cg.step + size * cg.direction
-            return _Conjugate(step, residual, direction, square, bend, cg.count + 1)
+            return _Conjugate(step, residual, direction, square, curve, cg.count + 1)
 
         limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
         cg = while_loop(
@@ -108,7 +118,7 @@ class MatrixFree(Curvature):
             iterate,
             _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0)),
         )
-        return Solved(cg.step, np.float64(np.inf), cg.bend < -INDEFINITE, ~unsolved(cg))
+        return Solved(cg.step, np.float64(np.inf), cg.curve < -INDEFINITE, ~unsolved(cg))
 
 
 def curvature_at(

@@ -4,6 +4,8 @@ The sign is that Newton's method promises less and less while its steps do not s
 that is merely far away looks the same for a time, so the objective is probed further out.
 """
 
+import numpy as np
+
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
@@ -27,17 +29,18 @@ class Divergence:
     def is_shown(self, objective: Objective, point: Point, newton: NewtonStep) -> bool:
         x, direction, value = point.x, newton.direction, objective.total(point)
         growing = direction * (abs(direction) > GROWING * abs(direction).max())
-        if objective.penalty(growing) > 0:
+        if objective.resists(growing):
             return False  # however weak, a penalty wins in the end
         if newton.decrement >= LEVELLED * abs(value):
             self.step = newton._replace(direction=x)
-            return _vanishes(objective, x, value)
+            unbounded = np.allclose(objective.feasible(2000 * x), 2000 * x, atol=0)
+            return unbounded and _vanishes(objective, x, value)
         if self._first is None:
             self._first = x, newton
         self.step = newton
         if self.outlasted(x, newton):
             return True
-        far = objective.evaluate(x + PROBE * direction)
+        far = objective.evaluate(objective.feasible(x + PROBE * direction))
         slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
         level = abs(slope) <= 1e-3 * newton.decrement
         return bool(level and objective.total(far) - value <= 1e-12 * abs(value))

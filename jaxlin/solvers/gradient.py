@@ -52,7 +52,7 @@ class GradientDescent(Solver):
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:
             return Move(*self._descend(objective, last.point, last.size))
-        ahead = objective.evaluate(last.point.x + last.memory.velocity)
+        ahead = objective.evaluate(objective.feasible(last.point.x + last.memory.velocity))
         usable = last.point.finite & ahead.finite
         ahead = select(usable, ahead, last.point)
         point, size, moved = self._descend(objective, ahead, last.size)
@@ -65,7 +65,7 @@ class GradientDescent(Solver):
         evaluated = start.value < np.inf
 
         def trial(size: Array) -> Array:
-            return objective.prox(start.x - size * start.gradient, size)
+            return objective.descended(start, size)
 
         if self.step_size is not None:
             size = self.step_size * evaluated

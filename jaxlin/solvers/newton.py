@@ -87,4 +87,10 @@ def follow_newton(objective: Objective, last: Move, flat: float) -> Found:
     """Search along the Newton step that ``last`` holds."""
     assert last.newton is not None
     x, direction = last.point.x, last.newton.direction
-    return line_search(objective, last.point, lambda t: x + t * direction, np.float64(1), flat=flat)
+    return line_search(
+        objective,
+        last.point,
+        lambda t: objective.feasible(x + t * direction),
+        np.float64(1),
+        flat=flat,
+    )

@@ -1,76 +1,77 @@
 """Minimising a quadratic model plus a nonsmooth penalty: the subproblem of proximal Newton.
 
-Two methods take turns. Accelerated proximal gradient finds which coefficients are zero, but is
+Two methods take turns. Accelerated proximal gradient finds which coefficients are at a kink, but is
 slow to finish if the Hessian is ill conditioned. A Newton step among the others finishes at once
-when the zeros are right, as they are from the start in the last outer iterations.
+when the kinks are right, as they are from the start in the last outer iterations.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
-from jaxlin.core.control import TINY, Array, cond, select, while_loop
-from jaxlin.models.penalties import L1
+from jaxlin.core.control import EPSILON, Array, cond, namespace, select, while_loop
 from jaxlin.objectives.base import Point
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.nonsmooth import Nonsmooth
+from jaxlin.objectives.users_prox import UsersProx
 from jaxlin.solvers.cholesky import Solved
-from jaxlin.solvers.curvature import Curvature
-from jaxlin.solvers.momentum import momentum
+from jaxlin.solvers.curvature import Curvature, MatrixFree
+from jaxlin.solvers.fista import Descent, Iterate, fista_step
 
 MAX_ROUNDS = 50
 BURST = 30  # gradient steps in the first round; each later round takes this many more
 ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
 SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
+NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
+SEMISMOOTH_STEPS = 12
 
 
-class _Iterate(NamedTuple):
-    z: Array
-    slope: Array
-    """The gradient of the quadratic model at ``z``."""
+class _Model(NamedTuple):
+    curvature: Curvature
+    point: Point
+    penalty: Nonsmooth
+
+    def at(self, z: Array) -> Iterate:
+        return Iterate(z, self.point.gradient + self.curvature.times(z - self.point.x))
+
+    def change(self, old: Iterate, new: Iterate) -> Array:
+        return (old.slope + new.slope) @ (new.z - old.z) / 2 + self.penalty.change(old.z, new.z)
+
+    def is_negligible(self, correction: Array, z: Array, rounding: float) -> Array:
+        whole = NEGLIGIBLE * abs(z - self.point.x).max()
+        return abs(correction).max() <= whole + rounding * abs(z).max()
 
 
-def minimise_model(curvature: Curvature, point: Point, penalty: L1) -> Solved:
+class _Turn(NamedTuple):
+    iterate: Iterate
+    solved: Solved
+    on_course: Array
+    """Whether the kinks are right, so that Newton steps alone will finish."""
+
+
+def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> Solved:
     """The step ``d`` that minimises ``gradient @ d + d @ H @ d / 2 + penalty(x + d)``."""
-    start = _Iterate(point.x, point.gradient)
+    model, start = _Model(curvature, point, penalty), Iterate(point.x, point.gradient)
+    metric = penalty.metric(curvature.scale)
+    newton_turn = _face_step if isinstance(penalty, Kinks) else _semismooth_steps
 
-    def at(z: Array) -> _Iterate:
-        return _Iterate(z, point.gradient + curvature.times(z - point.x))
+    def descend(origin: Iterate, steps: Array) -> Iterate:
+        return while_loop(
+            lambda s: (s[1] > 0) & (s[0].pull > 0),
+            lambda s: (fista_step(curvature.times, metric, penalty, s[0]), s[1] - 1),
+            (Descent(origin, origin), steps),
+        )[0].current
 
-    def change(old: _Iterate, new: _Iterate) -> Array:
-        return (old.slope + new.slope) @ (new.z - old.z) / 2 + penalty.change(old.z, new.z)
-
-    def face_step(old: _Iterate) -> tuple[_Iterate, Solved]:
-        xp = curvature.xp
-        lower, upper = penalty.face(old.z)
-        free = lower < upper
-        solved = curvature.solve(-penalty.residual(*old) * free, free)
-        room = xp.where(solved.step > 0, upper, lower) - old.z
-        reach = xp.where(solved.step == 0, np.inf, room / solved.step).min() * (1 + 1e-12)
-
-        # Try to pass many kinks at once. Going only as far as the first one always gains.
-        def shorten(state: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
-            size = xp.minimum(1.0, xp.maximum(state[1] / 4, reach))
-            return at(xp.clip(old.z + size * solved.step, lower, upper)), size
-
-        new, _ = while_loop(
-            lambda s: (s[1] > 1) | ((s[1] > reach) & ~(change(old, s[0]) < 0)),
-            shorten,
-            (old, np.float64(4)),
-        )
-        settled = free | (abs(penalty.residual(*new)) <= SLACK * penalty.strength)
-        return new, solved._replace(complete=solved.complete & (reach >= 1) & settled.all())
-
-    def take_turns(state: tuple[_Iterate, Solved, Array, Array]) -> tuple:
+    def take_turns(state: tuple[Iterate, Solved, Array, Array]) -> tuple:
         old, _, rounds, _ = state
-        faced, solved = face_step(old)
-        steps = BURST * (rounds + 1)
-        new = cond(
-            solved.complete, lambda: faced, lambda: _descend(curvature, penalty, faced, steps)
-        )
+        faced, solved, on_course = newton_turn(model, old)
+        new = cond(on_course, lambda: faced, lambda: descend(faced, BURST * (rounds + 1)))
         # On an indefinite model, a lower value need not lie downhill from the start.
         downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
         new = select(downhill | solved.complete, new, old)
-        gain = -change(start, new)
-        enough = (-change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value)
+        gain = -model.change(start, new)
+        enough = (-model.change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value)
         enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
         return new, solved, rounds + 1, solved.complete | solved.indefinite | enough | ~downhill
 
@@ -81,37 +82,87 @@ def minimise_model(curvature: Curvature, point: Point, penalty: L1) -> Solved:
         (start, blank, np.int64(0), np.False_),
     )
     stuck = ~solved.complete & (end.z == point.x).all()
-    plain = penalty.prox(point.x - point.gradient / curvature.scale, 1 / curvature.scale)
+    plain = penalty.prox(point.x - point.gradient / metric, 1 / metric)
     return solved._replace(step=select(stuck, plain, end.z) - point.x)
 
 
-class _Descent(NamedTuple):
-    current: _Iterate
-    ahead: _Iterate
-    lipschitz: Array
-    age: Array
-    remaining: Array
+def _face_step(model: _Model, old: Iterate) -> _Turn:
+    """Newton's step with all that is at a kink held there."""
+    curvature, penalty, xp = model.curvature, model.penalty, model.curvature.xp
+    assert isinstance(penalty, Kinks)
+    face = penalty.face(old.z)
+    solved = curvature.solve(-penalty.residual(*old) * face.free, face.free, face.bend)
+    reach = face.reach(solved.step) * (1 + 1e-12)
+
+    # Try to pass many kinks at once. Going only as far as the first one gains, unless groups bend.
+    def shorten(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
+        size = xp.minimum(1.0, xp.maximum(state[1] / 4, reach * (state[1] > reach)))
+        return model.at(face.slide(size * solved.step)), size
+
+    exact, shortest = np.True_, reach
+    if face.bend is not None:
+        exact = model.is_negligible(solved.step, old.z + solved.step, 1e-12)
+        shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
+    new, size = while_loop(
+        lambda s: (s[1] > 1) | ((s[1] > shortest) & ~(model.change(old, s[0]) < 0)),
+        shorten,
+        (old, np.float64(4)),
+    )
+    slack = SLACK * penalty.total_strength + xp.sqrt(curvature.noise * curvature.scale)
+    settled = face.free | (abs(penalty.residual(*new)) <= slack)
+    on_course = solved.complete & (reach >= 1) & (size == 1) & settled.all()
+    return _Turn(new, solved._replace(complete=on_course & exact), on_course)
 
 
-def _descend(curvature: Curvature, penalty: L1, start: _Iterate, steps: Array) -> _Iterate:
-    """FISTA, diagonally scaled. Slopes are linear in the iterates, so a step costs one product."""
-    xp, scale = curvature.xp, curvature.scale
+def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
+    """Newton's method on ``z = prox(z - step * slope)``, with the prox's Jacobian from autodiff.
 
-    def iterate(state: _Descent) -> _Descent:
-        current, ahead, lipschitz, age, remaining = state
-        size = 1 / (lipschitz * scale)
-        z = penalty.prox(ahead.z - size * ahead.slope, size)
-        descent = z - ahead.z
-        product = curvature.times(descent)
-        bend = descent @ product / (descent**2 @ scale + TINY)
-        new = _Iterate(z, ahead.slope + product)
-        share, new_age = momentum(age, scale * descent, z - current.z)
-        beyond = _Iterate(*(a + share * (a - b) for a, b in zip(new, current, strict=True)))
-        return select(
-            bend > lipschitz,
-            _Descent(current, ahead, 1.2 * bend, age, remaining),
-            _Descent(new, beyond, 0.95 * lipschitz, new_age, xp.where(bend > 0, remaining - 1, 0)),
+    It need not descend, so the lowest point that it passes is kept.
+    """
+    curvature, penalty, xp = model.curvature, model.penalty, model.curvature.xp
+    assert isinstance(penalty, UsersProx)
+    step = 1 / penalty.metric(curvature.scale)
+    stiffness = step * curvature.scale
+    # Where columns differ in units, rounding can hide the whole of a step along some of them.
+    rounding = 100 * EPSILON * xp.maximum(stiffness.max(), 1 / stiffness.min())
+
+    def turn(iterate: Iterate, complete: Array) -> _Turn:
+        complete &= rounding < 1e-6
+        return _Turn(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
+
+    if isinstance(curvature, MatrixFree):
+        moved = penalty.prox(old.z - step * old.slope, step) - old.z
+        return turn(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
+    identity = np.eye(len(step))
+    forward = identity - step[:, None] * curvature.matrix - 1e-13 * xp.diag(stiffness)
+    safe = step / abs(identity - forward).sum(axis=1).max()  # a step that is sure to descend
+
+    def iterate(state: tuple[Iterate, Iterate, Array, Array]) -> tuple:
+        current, best, count, _ = state
+        v = current.z - step * current.slope
+        jacobian = identity - penalty.prox_jacobian(v, step) @ forward
+        correction = _solution(jacobian, penalty.prox(v, step) - current.z)
+        current = model.at(current.z + correction)
+        landed = model.at(penalty.prox(current.z - safe * current.slope, safe))
+        done = model.is_negligible(correction, current.z, rounding)
+        stake = abs(landed.slope) @ abs(landed.z) + curvature.value
+        lower = model.change(best, landed) <= done * rounding * stake
+        return (
+            current,
+            select(lower, landed, best),
+            count + 1 + done * SEMISMOOTH_STEPS,
+            done & lower,
         )
 
-    initial = _Descent(start, start, np.float64(1), np.float64(0), steps)
-    return while_loop(lambda state: state.remaining > 0, iterate, initial).current
+    _, best, _, complete = while_loop(
+        lambda state: state[2] < SEMISMOOTH_STEPS, iterate, (old, old, np.int64(0), np.False_)
+    )
+    return turn(best, complete)
+
+
+def _solution(matrix: Array, rhs: Array) -> Array:
+    """NaN or infinity if the matrix is singular."""
+    if namespace(matrix) is not np:
+        return namespace(matrix).linalg.solve(matrix, rhs)
+    *_, solution, failed = lapack.dgesv(matrix, rhs)
+    return np.nan * rhs if failed else solution

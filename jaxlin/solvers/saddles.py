@@ -24,9 +24,9 @@ def way_out(
     size = NUDGE * np.where(size > 0, size, size.max() or 1.0)
     nudges = size[None] * np.random.default_rng(seed).normal(size=(PROBES, len(size)))
     if newton.indefinite:
-        return point.x + nudges[0]
+        return objective.feasible(point.x + nudges[0])
     value = objective.total(point)
-    for x in (point.x + sign * nudge for nudge in nudges for sign in (1, -1)):
+    for x in (objective.feasible(point.x + sign * nudge) for nudge in nudges for sign in (1, -1)):
         if objective.total(objective.evaluate(x)) < value - 1e-9 * abs(value) - newton.decrement:
             return x
     return None

@@ -59,9 +59,7 @@ class SampledNewton(Solver):
         assert isinstance(objective, LinearObjective)
         x, plan = start.point.x, plan_samples(objective)
         metric = None
-        if not objective.magnitudes(
-            x
-        ).any():  # a warm start is likely to be better than a sample's fit
+        if not objective.magnitudes(x).any():  # a warm start is likely to beat a sample's fit
             for size in plan.warm_up:
                 x, metric = _warm_up(objective.common_sample(size), x, metric, plan)
         return _begin(x, None if objective.rare is not None else metric)
@@ -89,7 +87,9 @@ def _warm_up(
         if not (move.moved and np.isfinite(move.newton.optimality)):
             break
         if move.newton.distance < settled:
-            return move.point.x + move.newton.direction, move.memory._replace(replacement=False)
+            return sample.feasible(move.point.x + move.newton.direction), move.memory._replace(
+                replacement=False
+            )
     return x, None
 
 

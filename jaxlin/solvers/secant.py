@@ -1,5 +1,6 @@
 """A Hessian that is factorised once and then corrected by BFGS updates."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ from scipy.linalg import lapack
 
 from jaxlin.core.control import Array
 from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.kinks import Bend
 from jaxlin.solvers.cholesky import DAMPING, Factor, Solved, factorise
-from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.curvature import Curvature, Dense
 
 
 class UpdatedHessian:
@@ -50,13 +52,21 @@ class UpdatedHessian:
         return solved if failed else solved._replace(step=solved.step - weights @ inverse)
 
 
-class Secant(Curvature):
+class Secant(Dense):
     def __init__(self, objective: Objective, point: Point, hessian: UpdatedHessian) -> None:
-        super().__init__(objective, point, hessian.matrix.diagonal())
-        self._hessian = hessian
+        Curvature.__init__(self, objective, point, hessian.matrix.diagonal())
+        self._hessian, self.damping = hessian, hessian.damping
+
+    @functools.cached_property
+    def matrix(self) -> Array:
+        """Only a penalty with curvature of its own needs the updates written out."""
+        hessian = self._hessian
+        return hessian.matrix + (hessian.vectors.T * hessian.signs) @ hessian.vectors
 
     def times(self, v: Array) -> Array:
         return self._hessian.times(v)
 
-    def solve(self, rhs: Array, free: Array | None = None) -> Solved:
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        if bend is not None:
+            return super().solve(rhs, free, bend)
         return self._hessian.solve(self.scale, rhs, free)

@@ -75,7 +75,7 @@ class IllConditioned(Exception):
 
 def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> Solution:
     """Minimise from ``x``. The caller silences NumPy's warnings of overflow in trial steps."""
-    state = loop.start(solver, objective, x, history=options.history)
+    state = loop.start(solver, objective, objective.feasible(x), history=options.history)
     log: list[Array] = []
     divergence = Divergence()
     done, stretch, nudges = -1, FIRST_STRETCH if objective.traceable else 1, 0
@@ -128,7 +128,7 @@ def converged_solution(
     objective: Objective, point: Point, newton: NewtonStep, n_iter: int
 ) -> Solution:
     """Take the last Newton step. It is too short to need checking, and the model gives its gain."""
-    x, value = point.x + newton.direction, float(objective.total(point))
+    x, value = objective.feasible(point.x + newton.direction), float(objective.total(point))
     if newton.decrement < PREDICTABLE * abs(value):
         value -= float(newton.decrement) / 2
     elif newton.optimality > 0:  # the minimum is about zero, and the subtraction would cancel

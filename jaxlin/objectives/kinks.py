@@ -1,0 +1,199 @@
+"""``l1``, ``bounds`` and ``group_l1``: the kinks whose joint prox has a closed form."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.core.control import EPSILON, TINY, Array, namespace
+from jaxlin.objectives.nonsmooth import Nonsmooth
+
+
+class Groups(NamedTuple):
+    """``sum over groups of strength * norm(stretch * x)``. Each field has an entry a parameter."""
+
+    number: Array
+    """Which group it is in, below the number of parameters."""
+    strength: Array
+    stretch: Array
+
+    def sums(self, values: Array) -> Array:
+        """For each parameter, the sum over its group."""
+        if namespace(values) is np:
+            return np.bincount(self.number, values)[self.number]
+        return jax.ops.segment_sum(values, self.number, len(values))[self.number]
+
+    def norms(self, x: Array) -> Array:
+        return namespace(x).sqrt(self.sums((self.stretch * x) ** 2))
+
+    def pressure(self, gradient: Array) -> Array:
+        """How hard ``gradient`` pulls each group away from zero, relative to its strength."""
+        dual = self._replace(
+            stretch=1 / namespace(gradient).where(self.strength > 0, self.stretch, 1)
+        )
+        return dual.norms(gradient) / (self.strength + TINY)
+
+
+class Bend(NamedTuple):
+    """The Hessian of the group norms: ``diag(diagonal)``, less a term of rank one a group."""
+
+    groups: Groups
+    diagonal: Array
+    radial: Array
+
+    def times(self, v: Array) -> Array:
+        return self.diagonal * v - self.radial * self.groups.sums(self.radial * v)
+
+    def matrix(self) -> Array:
+        xp, number = namespace(self.radial), self.groups.number
+        together = number[:, None] == number[None]
+        return xp.diag(self.diagonal) - together * xp.outer(self.radial, self.radial)
+
+
+class Face(NamedTuple):
+    """The region round ``x`` on which the penalty is smooth: a box, short of any group's zero."""
+
+    x: Array
+    lower: Array
+    upper: Array
+    bend: Bend | None
+
+    @property
+    def free(self) -> Array:
+        return self.lower < self.upper
+
+    def reach(self, step: Array) -> Array:
+        """The share of ``step`` that leads to the first kink."""
+        xp = namespace(step)
+        room = xp.where(step > 0, self.upper, self.lower) - self.x
+        reach = xp.where(step == 0, np.inf, room / step).min()
+        if self.bend is None:
+            return reach
+        return xp.minimum(reach, 1 / xp.maximum(self._shrinkage(step).max(), TINY))
+
+    def slide(self, step: Array) -> Array:
+        """``x + step``, with each parameter or group held at the first kink that it meets."""
+        xp = namespace(step)
+        x = xp.clip(self.x + step, self.lower, self.upper)
+        return x if self.bend is None else xp.where(self._shrinkage(step) < 1, x, 0.0)
+
+    def _shrinkage(self, step: Array) -> Array:
+        assert self.bend is not None
+        sums, radial = self.bend.groups.sums, self.bend.radial
+        return -sums(radial * step) / (sums(radial * self.x) + TINY)
+
+
+class Kinks(Nonsmooth):
+    """``sum(strength * abs(x))``, either within a box or plus group norms."""
+
+    strength: Array
+    box: tuple[Array, Array] | None = None
+    groups: Groups | None = None
+
+    def __call__(self, x: Array) -> Array:
+        return self.change(0 * x, x)
+
+    def change(self, old: Array, new: Array) -> Array:
+        change = (self.strength * (abs(new) - abs(old))).sum()
+        if (groups := self.groups) is None:
+            return change
+        squares = groups.stretch**2 * (new - old) * (new + old)
+        return change + groups.strength @ (squares / (groups.norms(new) + groups.norms(old) + TINY))
+
+    def metric(self, scale: Array) -> Array:
+        if (groups := self.groups) is None:
+            return scale
+        xp, grouped = namespace(scale), groups.strength > 0
+        squares = xp.where(grouped, groups.stretch, 1.0) ** 2
+        mean = groups.sums(grouped * scale / squares) / (groups.sums(grouped + 0 * scale) + TINY)
+        return xp.where(grouped, squares * mean, scale)
+
+    def prox(self, v: Array, step: Array) -> Array:
+        """Soft thresholding, and then clipping or the shrinking of each group."""
+        xp, threshold = namespace(v), step * self.strength
+        v = self.feasible(v - xp.clip(v, -threshold, threshold))
+        if (groups := self.groups) is None:
+            return v
+        shrinkage = step * groups.stretch**2 * groups.strength / (groups.norms(v) + TINY)
+        return xp.where(shrinkage < 1, v * (1 - shrinkage), 0.0)
+
+    def residual(self, x: Array, gradient: Array) -> Array:
+        xp, groups = namespace(x), self.groups
+        if groups is not None:
+            norms = groups.norms(x)
+            gradient = gradient + groups.strength * (groups.stretch**2 * x / (norms + TINY))
+        least = xp.where(x > 0, self.strength, -self.strength)
+        most = xp.where(x < 0, -self.strength, self.strength)
+        if self.box is not None:
+            least = xp.where(x <= self.box[0], -np.inf, least)
+            most = xp.where(x >= self.box[1], np.inf, most)
+        residual = gradient + xp.clip(-gradient, least, most)
+        if groups is None:
+            return residual
+        beyond = 1 - 1 / xp.maximum(groups.pressure(residual), 1.0)
+        return xp.where((norms > 0) | (groups.strength == 0), residual, beyond * residual)
+
+    def face(self, x: Array) -> Face:
+        xp, kinked = namespace(x), self.strength > 0
+        lower = xp.where(kinked & (x >= 0), 0.0, -np.inf)
+        upper = xp.where(kinked & (x <= 0), 0.0, np.inf)
+        if self.box is not None:
+            held = (x <= self.box[0]) | (x >= self.box[1])
+            lower = xp.where(held, x, xp.maximum(lower, self.box[0]))
+            upper = xp.where(held, x, xp.minimum(upper, self.box[1]))
+        if (groups := self.groups) is None:
+            return Face(x, lower, upper, None)
+        norms = groups.norms(x)
+        held, inverse = (norms == 0) & (groups.strength > 0), xp.where(norms > 0, 1 / norms, 0.0)
+        bend = groups.strength * inverse
+        radial = xp.sqrt(bend) * groups.stretch**2 * x * inverse
+        lower, upper = xp.where(held, 0.0, lower), xp.where(held, 0.0, upper)
+        return Face(x, lower, upper, Bend(groups, bend * groups.stretch**2, radial))
+
+    @property
+    def total_strength(self) -> Array:
+        """The slope with which the penalty holds each parameter at zero."""
+        groups = self.groups
+        return self.strength if groups is None else self.strength + groups.strength * groups.stretch
+
+    def pressure(self, gradient: Array) -> Array:
+        """Above 1 where ``gradient`` moves a parameter, or its group, from zero. On the host."""
+        pull = abs(gradient)
+        if self.box is not None:
+            pull = pull * np.where(gradient > 0, self.box[0] < 0, self.box[1] > 0)
+        pressure = pull / (self.strength + TINY)
+        if (groups := self.groups) is None:
+            return pressure
+        together = groups.pressure(np.maximum(pull - self.strength, 0))
+        return np.where(groups.strength > 0, together, pressure)
+
+    def feasible(self, x: Array) -> Array:
+        return x if self.box is None else namespace(x).clip(x, *self.box)
+
+    def snapped(self, x: Array) -> Array:
+        """``x`` with what a change of units has rounded off a bound put back on it."""
+        for bound in self.box or ():
+            x = np.where(abs(x - bound) <= 8 * EPSILON * abs(x), bound, x)
+        return x
+
+    def resists(self, direction: Array) -> bool:
+        lower, upper = self.box or (-np.inf, np.inf)
+        walled = np.where(direction > 0, upper < np.inf, (direction < 0) & (lower > -np.inf))
+        return bool(self(direction) > 0 or walled.any())
+
+    def times(self, lam: Array) -> "Kinks":
+        groups = self.groups and self.groups._replace(strength=lam * self.groups.strength)
+        return Kinks(lam * self.strength, self.box, groups)
+
+    def rescaled(self, scale: Array) -> "Kinks":
+        box = self.box and (self.box[0] * scale, self.box[1] * scale)
+        groups = self.groups and self.groups._replace(stretch=self.groups.stretch / scale)
+        return Kinks(self.strength / scale, box, groups)
+
+    def take(self, entries: Array) -> "Kinks":
+        """The penalty on some of the parameters, with the rest at zero."""
+        taken = jax.tree.map(lambda values: values[entries], self)
+        if taken.groups is None:
+            return taken
+        number = np.unique(taken.groups.number, return_inverse=True)[1]
+        return taken.replace(groups=taken.groups._replace(number=number))

@@ -1,0 +1,45 @@
+"""The nonsmooth part of a penalty, as a proximal solver sees it."""
+
+from typing import Self
+
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+
+
+class Nonsmooth(Record):
+    """A function of a solver's flat parameters, known through its prox."""
+
+    def __call__(self, x: Array) -> Array:
+        """The value at a feasible point."""
+        raise NotImplementedError
+
+    def change(self, old: Array, new: Array) -> Array:
+        """``self(new) - self(old)``, accurate however small it is."""
+        raise NotImplementedError
+
+    def metric(self, scale: Array) -> Array:
+        """The diagonal metric most like ``scale`` in which the prox is known."""
+        raise NotImplementedError
+
+    def prox(self, v: Array, step: Array) -> Array:
+        """``step`` has one number for each parameter, and is a scalar over a :meth:`metric`."""
+        raise NotImplementedError
+
+    def residual(self, x: Array, gradient: Array) -> Array:
+        """The smallest subgradient of this term plus a function with ``gradient`` at ``x``."""
+        raise NotImplementedError
+
+    def feasible(self, x: Array) -> Array:
+        """The nearest point that meets any constraints."""
+        raise NotImplementedError
+
+    def resists(self, direction: Array) -> bool:
+        """Whether it grows without bound along ``direction``."""
+        raise NotImplementedError
+
+    def times(self, lam: Array) -> Self:
+        raise NotImplementedError
+
+    def rescaled(self, scale: Array) -> Self:
+        """The same function of the parameters ``x * scale``."""
+        raise NotImplementedError

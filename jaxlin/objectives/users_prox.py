@@ -1,0 +1,85 @@
+"""A user's nonsmooth penalty, known only by its value and its prox."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.core.compiled import call
+from jaxlin.core.control import EPSILON, TINY, Array, namespace
+from jaxlin.core.staging import Staged
+from jaxlin.objectives.nonsmooth import Nonsmooth
+
+INSTANT = 1e-30  # a step so short that the prox only enforces constraints
+
+
+class UsersProx(Nonsmooth):
+    """``strength * function(stretch * x)``"""
+
+    function: Staged
+    """Gives the value and the gradient."""
+    proximal: Staged
+    strength: Array
+    stretch: Array
+    penalised: Array
+    """Marks the parameters that the function sees. The others are intercepts."""
+
+    def __call__(self, x: Array) -> Array:
+        return call(UsersProx._value, self, x)
+
+    def _value(self, x: Array) -> Array:
+        # Rounding can leave a point just outside a constraint, where the value is infinite.
+        value = self.function(self.stretch * x)[0]
+        inside = self.function(self.proximal(self.stretch * x, jnp.asarray(INSTANT, float)))[0]
+        value = jnp.where(value == jnp.inf, inside, value)
+        return self.strength * jnp.where(value == jnp.inf, 0.0, value)
+
+    def change(self, old: Array, new: Array) -> Array:
+        return call(UsersProx._change, self, old, new)
+
+    def _change(self, old: Array, new: Array) -> Array:
+        """The slope midway gives a small change to many more digits, unless it is across a kink."""
+        before, after = jax.vmap(self._value)(jnp.stack([old, new]))
+        slope = self.strength * self.stretch * self.function(self.stretch * (old + new) / 2)[1]
+        sloped = jnp.where(new == old, 0.0, slope * (new - old)).sum()
+        agrees = abs(sloped - (after - before)) <= 16 * EPSILON * abs(before)
+        return jnp.where(agrees, sloped, after - before)
+
+    def metric(self, scale: Array) -> Array:
+        xp, squares = namespace(scale), self.stretch**2
+        logarithms = xp.where(self.penalised, xp.log(scale / squares), 0.0)
+        typical = xp.exp(logarithms.sum() / self.penalised.sum())
+        return xp.where(self.penalised, squares * typical, scale)
+
+    def prox(self, v: Array, step: Array) -> Array:
+        return call(UsersProx._prox, self, v, step)
+
+    def _prox(self, v: Array, step: Array) -> Array:
+        step = (step * self.stretch**2 * self.penalised).max() * self.strength
+        return self.proximal(self.stretch * v, step) / self.stretch
+
+    def prox_jacobian(self, v: Array, step: Array) -> Array:
+        return call(UsersProx._prox_jacobian, self, v, step)
+
+    def _prox_jacobian(self, v: Array, step: Array) -> Array:
+        # The slope of a norm at zero is NaN, and there a prox is constant.
+        return jnp.nan_to_num(jax.jacfwd(self._prox)(v, step), posinf=0, neginf=0)
+
+    def residual(self, x: Array, gradient: Array) -> Array:
+        """From a proximal step that is short, yet well clear of rounding."""
+        xp, unit = namespace(x), 1 / self.metric(1 + 0 * x)
+        size = xp.where(abs(x).max() > 0, abs(x).max(), 1.0)
+        step = 1e-3 * unit * size / (abs(unit * gradient).max() + TINY**0.5)
+        return (x - self.prox(x - step * gradient, step)) / step
+
+    def feasible(self, x: Array) -> Array:
+        return self.prox(x, INSTANT / self.metric(1 + 0 * x))
+
+    def resists(self, direction: Array) -> bool:
+        far = 1e6 * direction
+        walled = abs(self.feasible(far) - far).max() > 1e-3 * abs(far).max()
+        return bool(walled or self(2 * far) > self(far))
+
+    def times(self, lam: Array) -> "UsersProx":
+        return self.replace(strength=lam * self.strength)
+
+    def rescaled(self, scale: Array) -> "UsersProx":
+        return self.replace(stretch=self.stretch / scale)
