@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import report
-from benchmarks.contenders import CONTENDERS
 from benchmarks.worker import ACCURACY, HOPELESS
-from benchmarks.workloads import HEADLINE, WORKLOADS
+from benchmarks.workloads import HEADLINE, SPARSE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
+MAIN = HEADLINE | SPARSE
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
 PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 
@@ -82,42 +82,57 @@ def save(key: str, folder: Path) -> None:
     for name, array in ("X", X), ("y", y), ("weights", weights):
         if array is not None:
             np.save(folder / name, array)
-    if WORKLOADS[key].peers is None:  # for R
+    if "glmnet" in (WORKLOADS[key].peers or ["glmnet"]):
         np.ascontiguousarray(X.T, dtype=float).tofile(folder / "X.bin")
         y.astype(float).tofile(folder / "y.bin")
     os.sync()  # so that writing them back does not compete with a contender
 
 
-def race(key: str, ours: dict[str, str], homes: dict[str, str | None]) -> list[dict]:
+def best_objectives(results: list[dict]) -> np.ndarray:
+    found = [result["objective"] for result in results if "objective" in result]
+    return np.nanmin(found, axis=0) if found else np.array([math.inf])
+
+
+def race(
+    key: str, ours: dict[str, str], homes: dict[str, str | None], earlier: list[dict] | None
+) -> list[dict]:
     """``ours`` maps each JAX version to a Python, and ``homes`` does so for each peer's module."""
     work, results = WORKLOADS[key], []
+    winner = report.sides(earlier)[1] if earlier else None
     with tempfile.TemporaryDirectory() as folder:
+
+        def run(python: str, threads: int | None, name: str, rival: float, tol: float) -> dict:
+            np.save(Path(folder, "best"), best_objectives([] if name == "jaxlin" else results))
+            return measure(python, threads, key, name, folder, rival, tol)
+
         save(key, Path(folder))
         for jax, python in ours.items():
-            result = measure(python, None, key, "jaxlin", folder, math.inf, math.inf, 1)
+            result = run(python, None, "jaxlin", math.inf, 1)
             results.append(result | {"name": f"jaxlin (jax {jax})", "ours": True})
         rival = math.inf
-        for name, peer in CONTENDERS.items():
+        for name, peer in work.contenders.items():
             unfit = work.whole_process and peer.module == "R"  # its data loading is not comparable
             if name == "jaxlin" or work.loss not in peer.losses or unfit:
                 continue
-            if name not in (work.peers or CONTENDERS) or (name == "sklearn lstsq" and work.l2):
+            if name not in (work.peers or work.contenders) or (name == "sklearn lstsq" and work.l2):
                 continue
             python, tries = homes[peer.module], []
+            if winner is not None:
+                if name == winner["name"]:
+                    results.append(run(python, winner["threads"], name, rival, winner["tol"]))
+                continue
             for threads in (THREADS if peer.threaded else [None]) if python else []:
-                best = min(r.get("objective", math.inf) for r in results + tries)
-                tol = tries[-1]["tol"] if tries else 1
-                tries.append(measure(python, threads, key, name, folder, best, rival, tol))
+                tries.append(run(python, threads, name, rival, tries[-1]["tol"] if tries else 1))
                 if tries[-1]["outcome"] != "ok" or tries[-1]["warm"] > HOPELESS * rival + 0.05:
                     break  # fewer threads will not make it the fastest
                 rival = min(rival, tries[-1]["warm"])
             missing = {"name": name, "outcome": "missing"}
             results.append(min(tries, key=lambda r: r.get("warm", math.inf), default=missing))
-    best = min(result.get("objective", math.inf) for result in results)
+    best = best_objectives(results)
     for result in results:
         if "objective" in result:
-            result["gap"] = (result["objective"] - best) / abs(best)
-            if result["outcome"] == "ok" and result["gap"] > ACCURACY:
+            result["gap"] = float(((result["objective"] - best) / abs(best)).max())
+            if result["outcome"] == "ok" and not result["gap"] <= ACCURACY:
                 result["outcome"] = "never accurate"
     return results
 
@@ -132,26 +147,29 @@ def main() -> None:
         help="another interpreter: jaxlin runs in it if it has JAX, as do peers missing here",
     )
     parser.add_argument("--json", type=Path, help="add the results to this file")
+    parser.add_argument(
+        "--rematch", action="store_true", help="run only the peer that was fastest in --json's file"
+    )
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this image")
     args = parser.parse_args()
-    keys = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(HEADLINE)
+    keys = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(MAIN)
     if unknown := set(keys) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
 
     pythons = [sys.executable, *args.python]
     ours = {jax: python for python in pythons if (jax := version(python, "jax"))}
     homes = {}
-    for module in {peer.module for peer in CONTENDERS.values()}:
+    for module in {peer.module for key in keys for peer in WORKLOADS[key].contenders.values()}:
         homes[module] = next((p for p in pythons if version(p, module) is not None), None)
     results = json.loads(args.json.read_text()) if args.json and args.json.exists() else {}
     for key in keys:
-        results[key] = race(key, ours, homes)
+        results[key] = race(key, ours, homes, results.get(key) if args.rematch else None)
         print(report.details(key, results[key]), flush=True)
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))
     print(report.summary(results))
     if args.chart:
-        report.chart({key: results[key] for key in HEADLINE if key in results}, args.chart)
+        report.chart({key: results[key] for key in MAIN if key in results}, args.chart)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,12 @@ class Contender(NamedTuple):
     """Whether it takes a tolerance."""
 
 
+def blas_threads():
+    from threadpoolctl import threadpool_info
+
+    return max(pool["num_threads"] for pool in threadpool_info())
+
+
 def _users_loss(name):
     import jax.numpy as jnp
 
@@ -103,10 +109,8 @@ def statsmodels(work, X, y, weights, tol):
 
 def adelie(work, X, y, weights, tol):
     import adelie as ad
-    from threadpoolctl import threadpool_info
 
     glm = ad.glm.binomial(y) if work.loss == "logistic" else ad.glm.gaussian(y)
-    threads = max(pool["num_threads"] for pool in threadpool_info())
     state = ad.grpnet(
         np.asfortranarray(X),
         glm,
@@ -116,7 +120,7 @@ def adelie(work, X, y, weights, tol):
         irls_tol=tol**2,
         early_exit=False,
         progress_bar=False,
-        n_threads=threads,
+        n_threads=blas_threads(),
     )
     return state.betas[-1].toarray(), state.intercepts[-1]
 

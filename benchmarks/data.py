@@ -7,23 +7,31 @@ from scipy.special import expit
 Array = NDArray[np.float64]
 
 
+def _chain(rng: np.random.Generator, n: int, p: int, rho: float) -> Array:
+    """Row-major Gaussian columns whose neighbours correlate at ``rho``."""
+    columns = rng.standard_normal((p, n))
+    for j in range(1, p):
+        columns[j] = rho * columns[j - 1] + np.sqrt(1 - rho**2) * columns[j]
+    return np.ascontiguousarray(columns.T)
+
+
+def _target(rng: np.random.Generator, eta: Array, kind: str) -> Array:
+    return {
+        "binary": lambda: (rng.random(len(eta)) < expit(eta)).astype(float),
+        "classes": lambda: (eta + rng.gumbel(size=eta.shape)).argmax(axis=1),
+        "real": lambda: eta + rng.standard_normal(len(eta)),
+        "heavy_tailed": lambda: eta + rng.standard_t(3, len(eta)),
+    }[kind]()
+
+
 def dense(
     n: int, p: int, kind: str = "binary", *, raw: bool = True, classes: int = 10, seed: int = 0
 ) -> tuple[Array, Array]:
     """Every column matters. ``raw`` neighbours correlate at 0.9 and span two decades of units."""
-    rng, rho = np.random.default_rng(seed), 0.9 if raw else 0.0
-    columns = rng.standard_normal((p, n))
-    for j in range(1, p):
-        columns[j] = rho * columns[j - 1] + np.sqrt(1 - rho**2) * columns[j]
-    X = np.ascontiguousarray(columns.T)
+    rng = np.random.default_rng(seed)
+    X = _chain(rng, n, p, 0.9 if raw else 0.0)
     eta = X @ rng.standard_normal((p, classes) if kind == "classes" else p)
-    eta = 2 * eta / eta.std()
-    y = {
-        "binary": lambda: (rng.random(n) < expit(eta)).astype(float),
-        "classes": lambda: (eta + rng.gumbel(size=eta.shape)).argmax(axis=1),
-        "real": lambda: eta + rng.standard_normal(n),
-        "heavy_tailed": lambda: eta + rng.standard_t(3, n),
-    }[kind]()
+    y = _target(rng, 2 * eta / eta.std(), kind)
     if raw:
         X *= 10 ** rng.uniform(-1, 1, p)
     return X, y
@@ -67,3 +75,16 @@ def awkward(kind: str, n: int, p: int, *, seed: int = 0) -> tuple[Array, Array, 
     elif kind == "sorted by time":
         X[:, 0] = 1.7e12 + 1e9 * X[:, 0]
     return X, y, weights
+
+
+def few_relevant(
+    n: int, p: int, kind: str = "binary", *, shared: float = 0.0, seed: int = 0
+) -> tuple[Array, Array]:
+    """Fifty columns matter. Neighbours correlate at 0.6, or all pairs at over ``shared``."""
+    rng = np.random.default_rng(seed)
+    X = _chain(rng, n, p, 0.6)
+    if shared:
+        X = np.sqrt(1 - shared) * X + np.sqrt(shared) * rng.standard_normal((n, 1))
+    relevant = X[:, rng.choice(p, 50, replace=False)]
+    eta = relevant @ rng.standard_normal((50, 5) if kind == "classes" else 50)
+    return X, _target(rng, 3 * eta / eta.std(), kind)

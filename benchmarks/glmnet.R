@@ -1,17 +1,30 @@
-# One timed glmnet fit, for worker.py: Rscript glmnet.R FOLDER ROWS LOSS L2 TOL
+# One timed glmnet run, for worker.py: Rscript glmnet.R FOLDER ROWS LOSS ALPHA FOLDS TOL LAMBDA...
+# It prints the seconds, and writes the intercept and coefficients at each strength to theta.bin.
 suppressMessages(library(glmnet))
 args <- commandArgs(trailingOnly = TRUE)
-n <- as.integer(args[2]); loss <- args[3]; l2 <- as.numeric(args[4]); tol <- as.numeric(args[5])
+n <- as.integer(args[2]); loss <- args[3]; alpha <- as.numeric(args[4])
+folds <- as.integer(args[5]); tol <- as.numeric(args[6]); lambda <- as.numeric(args[-(1:6)]) / n
 read <- function(name) {
   path <- file.path(args[1], name)
   readBin(path, "double", file.size(path) / 8)
 }
 X <- read("X.bin"); dim(X) <- c(n, length(X) / n); y <- read("y.bin")
 family <- c(logistic = "binomial", softmax = "multinomial", squares = "gaussian")[[loss]]
-lambda <- if (loss == "squares") l2 / n * sqrt(mean((y - mean(y))^2)) else 2 * l2 / n
-start <- Sys.time()
-fit <- glmnet(X, y, family, alpha = 0, lambda = lambda, standardize = FALSE, thresh = tol^2, maxit = 1e7)
-seconds <- as.numeric(Sys.time() - start, units = "secs")
+if (loss == "squares") lambda <- lambda / 2
+if (alpha == 0) lambda <- 2 * lambda * if (loss == "squares") sqrt(mean((y - mean(y))^2)) else 1
+run <- function(method, ...) {
+  method(X, y, family = family, alpha = alpha, lambda = lambda, standardize = FALSE,
+         thresh = tol^2, maxit = 1e7, ...)
+}
+timed <- function() {
+  invisible(gc())
+  start <- Sys.time()
+  fit <<- if (folds) run(cv.glmnet, foldid = (seq_len(n) - 1) %% folds + 1)$glmnet.fit else run(glmnet)
+  as.numeric(Sys.time() - start, units = "secs")
+}
+seconds <- timed()
+if (seconds < 1) seconds <- timed()  # a first call also loads code and maps memory
 theta <- coef(fit)
-theta <- if (is.list(theta)) sapply(theta, as.numeric) else as.numeric(theta)
-cat(sprintf("%.17g", c(seconds, t(theta))))
+theta <- unlist(lapply(if (is.list(theta)) theta else list(theta), as.numeric), use.names = FALSE)
+writeBin(theta, file.path(args[1], "theta.bin"))
+cat(seconds)

@@ -16,7 +16,7 @@ def _table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def _sides(results: list[dict]) -> tuple[list[dict], dict | None]:
+def sides(results: list[dict]) -> tuple[list[dict], dict | None]:
     """jaxlin's results, and the fastest peer that was accurate."""
     peers = [r for r in results if not r.get("ours") and r["outcome"] == "ok"]
     return [r for r in results if r.get("ours")], min(peers, key=lambda r: r["warm"], default=None)
@@ -47,7 +47,7 @@ def summary(results: dict[str, list[dict]]) -> str:
     """Where a cell has several figures, there is one for each JAX version."""
     rows = []
     for key, entries in results.items():
-        work, (ours, peer) = WORKLOADS[key], _sides(entries)
+        work, (ours, peer) = WORKLOADS[key], sides(entries)
         rows.append(
             [
                 key,
@@ -78,20 +78,20 @@ def chart(results: dict[str, list[dict]], path: Path) -> None:
 
     figure = Figure(figsize=(9, 1.2 + 0.5 * len(results)), layout="constrained")
     axes = figure.subplots()
-    sides = [_sides(entries) for entries in results.values()]
-    versions = len(sides[0][0])
+    pairs = [sides(entries) for entries in results.values()]
+    versions = len(pairs[0][0])
     for k in range(versions):
-        ratios = [_ratio(ours[k], peer) for ours, peer in sides]
-        places = [row + (k - (versions - 1) / 2) * 0.8 / versions for row in range(len(sides))]
+        ratios = [_ratio(ours[k], peer) for ours, peer in pairs]
+        places = [row + (k - (versions - 1) / 2) * 0.8 / versions for row in range(len(pairs))]
         widths = [ratio - 1 for ratio in ratios]
-        bars = axes.barh(places, widths, 0.75 / versions, left=1, label=sides[0][0][k]["name"])
+        bars = axes.barh(places, widths, 0.75 / versions, left=1, label=pairs[0][0][k]["name"])
         axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log")
     ticks = [0.5, 1, 2, 5, 10, 20, 50]
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.set_xlim(left=0.25, right=max(90, axes.get_xlim()[1]))
-    axes.set_yticks(range(len(sides)), [f"{key}: {WORKLOADS[key].title}" for key in results])
+    axes.set_yticks(range(len(pairs)), [f"{key}: {WORKLOADS[key].title}" for key in results])
     axes.invert_yaxis()
     axes.set_xlabel("fastest peer's time / jaxlin's time, at equal accuracy")
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,7 +1,7 @@
 """One contender on one workload, in a process of its own. It prints a JSON line as it learns more.
 
-Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER BEST RIVAL TOL``, where BEST is the
-lowest objective known, RIVAL is the time to beat and TOL is the loosest tolerance to try.
+Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER RIVAL TOL``, where FOLDER has the
+data and the lowest objectives known, RIVAL is the time to beat and TOL the loosest tolerance.
 """
 
 import json
@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import CONTENDERS
-from benchmarks.workloads import WORKLOADS, Data
+from benchmarks.workloads import WORKLOADS, Data, Workload
 
 ACCURACY = 1e-8
 TOLERANCES = [10 ** (-k / 2) for k in range(2, 25)]
@@ -39,26 +38,32 @@ def resident_megabytes(key: str) -> float:
     return int(line.split()[1]) / 1024
 
 
-def main(workload: str, name: str, folder: Path, best: float, rival: float, loosest: float) -> None:
-    work, contender, data = WORKLOADS[workload], CONTENDERS[name], load(folder)
+def run_glmnet(work: Workload, folder: Path, n: int, p: int, tol: float) -> tuple[float, tuple]:
+    """R reads the data before its clock starts."""
+    sparse = work.lambdas is not None
+    lambdas = work.lambdas if sparse else [work.l2]
+    arguments = folder, n, work.loss, int(sparse), work.folds, tol, *lambdas
+    command = ["Rscript", Path(__file__).with_name("glmnet.R"), *map(str, arguments)]
+    seconds = float(subprocess.check_output(command, text=True))
+    theta = np.fromfile(folder / "theta.bin").reshape(-1, len(lambdas), p + 1).transpose(1, 2, 0)
+    return seconds, (theta[:, 1:], theta[:, 0]) if sparse else (theta[0, 1:], theta[0, 0])
+
+
+def main(workload: str, name: str, folder: Path, rival: float, loosest: float) -> None:
+    data, best = load(folder), np.load(folder / "best.npy")
+    work = WORKLOADS[workload].on(data)
+    contender = work.contenders[name]
     warnings.simplefilter("ignore")
 
     def run(tol: float) -> tuple[float, tuple]:
-        if contender.module == "R":  # R reads the data before its clock starts
-            script = Path(__file__).with_suffix(".R").with_stem("glmnet")
-            arguments = folder, len(data[1]), work.loss, work.l2, tol
-            output = subprocess.check_output(["Rscript", script, *map(str, arguments)], text=True)
-            seconds, *theta = map(float, output.split())
-            theta = np.reshape(theta, (data[0].shape[1] + 1, -1))
-            return seconds, (theta[1:], theta[0])
+        if contender.module == "R":
+            return run_glmnet(work, folder, *data[0].shape, tol)
         start = time.perf_counter()
         answer = contender.solve(work, *data, tol)
         return time.perf_counter() - start, answer
 
     def allow(seconds: float) -> None:
-        signal.setitimer(
-            signal.ITIMER_REAL, min(seconds, 3600)
-        )  # its default action ends the process
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 3600))  # the signal ends the process
 
     hopeless, tolerances = HOPELESS * rival + 0.05, [tol for tol in TOLERANCES if tol <= loosest]
     if contender.module != "R":
@@ -69,9 +74,9 @@ def main(workload: str, name: str, folder: Path, best: float, rival: float, loos
         allow(hopeless + GRACE_SECONDS)
         seconds, answer = run(tol)
         allow(0)
-        objective = work.objective(data, *answer)
-        accurate = objective <= best + ACCURACY * abs(best)
-        report(objective=objective, tol=tol, last=seconds)
+        objective = work.objectives(data, *answer)
+        accurate = (objective <= best + ACCURACY * abs(best)).all()
+        report(objective=objective.tolist(), tol=tol, last=seconds)
         if accurate or seconds > hopeless:
             break
     if not accurate:

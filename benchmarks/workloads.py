@@ -5,14 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmarks.data import AWKWARD, Array, awkward, dense
+from benchmarks.contenders import CONTENDERS, Contender
+from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant
+from benchmarks.sparse_contenders import SPARSE_CONTENDERS
 
 Data = tuple[Array, Array, Array | None]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """``sum(weights * loss) + l2 * sum(coef**2)``, with an intercept."""
+    """``sum(weights * loss) + l2 * sum(coef**2)``, with an intercept.
+
+    With ``strengths``, each of them times an l1 or group penalty is added in turn.
+    """
 
     title: str
     loss: str
@@ -25,9 +30,41 @@ class Workload:
     users_copy: bool = False
     """jaxlin gets the loss as a plain function, not as the built-in declaration."""
     whole_process: bool = False
+    strengths: slice | None = None
+    """Which of 100 strengths, from the one that empties the model down, are fitted."""
+    group_size: int = 1
+    folds: int = 0
+    lambdas: Array | None = None
 
-    def objective(self, data: Data, coef: Array, intercept: Array) -> float:
-        """Evaluated in NumPy, the same way for every contender."""
+    @property
+    def contenders(self) -> dict[str, Contender]:
+        return CONTENDERS if self.strengths is None else SPARSE_CONTENDERS
+
+    def on(self, data: Data) -> "Workload":
+        """With ``lambdas`` for these data."""
+        if self.strengths is None:
+            return self
+        X, y, _ = data
+        y = np.eye(y.max() + 1)[y] if self.loss == "softmax" else y
+        slopes = (y - y.mean(axis=0)).T @ X * (2 if self.loss == "squares" else 1)
+        grid = self._norms(slopes).max() * np.geomspace(
+            1, 0.02 if len(X) < X.shape[1] else 0.002, 100
+        )
+        return replace(self, lambdas=grid[self.strengths])
+
+    def _norms(self, coef: Array) -> Array:
+        return np.linalg.norm(np.reshape(coef, (-1, self.group_size)), axis=1)
+
+    def objectives(self, data: Data, coef: Array, intercept: Array) -> Array:
+        """At each strength, evaluated in NumPy, the same way for every contender."""
+        if self.lambdas is None:
+            return np.array([self._smooth(data, coef, intercept)])
+        fits = zip(self.lambdas, coef, intercept, strict=True)
+        return np.array(
+            [self._smooth(data, w, b) + lam * self._norms(w).sum() for lam, w, b in fits]
+        )
+
+    def _smooth(self, data: Data, coef: Array, intercept: Array) -> float:
         X, y, weights = data
         coef = np.asarray(coef, float)
         if self.loss == "softmax":
@@ -118,4 +155,41 @@ MISLEADING = {
     for k, kind in enumerate(AWKWARD)
 }
 
-WORKLOADS = HEADLINE | VARIANTS | SHAPES | MISLEADING
+
+def _sparse(
+    title: str, loss: str, n: int, p: int, floor=1, goal=None, *, order="C", shared=0.0, **options
+) -> Workload:
+    def make() -> Data:
+        kind = {"logistic": "binary", "squares": "real", "softmax": "classes"}[loss]
+        X, y = few_relevant(n, p, kind, shared=shared)
+        return np.asarray(X, order=order), y, None
+
+    options = {"strengths": slice(None)} | options
+    return Workload(f"{title}, {n:,} x {p:,}", loss, 0, make, floor, goal, **options)
+
+
+ONE, GROUPED = {"strengths": slice(70, 71)}, {"group_size": 5, "peers": ("adelie", "skglm")}
+
+SPARSE = {
+    "L1": _sparse("L1 logistic", "logistic", 50_000, 200, 2, 4, **ONE),
+    "L2": _sparse("L1 logistic", "logistic", 2000, 10_000, 2, 5, **ONE),
+    "P1": _sparse("L1 logistic path", "logistic", 50_000, 200, 4, 8),
+    "P2": _sparse("L1 logistic path", "logistic", 2000, 10_000, 2, 4),
+    "P3": _sparse("L1 logistic path", "logistic", 200, 20_000, 1.5, 4),
+}
+
+OTHER_SPARSE = {
+    "L2-F": _sparse("L2, column-major", "logistic", 2000, 10_000, 1, 2, order="F", **ONE),
+    "lasso-tall": _sparse("lasso path", "squares", 50_000, 200),
+    "lasso-wide": _sparse("lasso path", "squares", 1000, 5000),
+    "softmax-path": _sparse("L1 softmax path, 5 classes", "softmax", 5000, 100, peers=("glmnet",)),
+    "group-path": _sparse("logistic path, groups of 5", "logistic", 1000, 5000, **GROUPED),
+    "correlated": _sparse("L1 logistic path, correlation 0.9", "logistic", 2000, 500, shared=0.9),
+    "CV": _sparse(
+        "10-fold CV of an L1 logistic path", "logistic", 5000, 200, 3, folds=10, peers=("glmnet",)
+    ),
+    "small-path": _sparse("L1 logistic path", "logistic", 500, 50, None),
+    "small-lasso": _sparse("lasso path", "squares", 500, 50, None),
+}
+
+WORKLOADS = HEADLINE | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING

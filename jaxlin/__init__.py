@@ -2,6 +2,8 @@
 
 from jaxlin import closed_form
 from jaxlin.analysis.check import check
+from jaxlin.analysis.cross_validate import CrossValidation, cross_validate
+from jaxlin.analysis.path import Path, path
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
@@ -31,6 +33,7 @@ from jaxlin.solvers.solve import History
 __all__ = [
     "LBFGS",
     "ConvergenceWarning",
+    "CrossValidation",
     "Fit",
     "GradientDescent",
     "History",
@@ -39,6 +42,7 @@ __all__ = [
     "Model",
     "Newton",
     "Optax",
+    "Path",
     "Penalty",
     "ProximalGradient",
     "ProximalNewton",
@@ -48,6 +52,7 @@ __all__ = [
     "bounds",
     "check",
     "closed_form",
+    "cross_validate",
     "fit",
     "group_l1",
     "huber",
@@ -59,6 +64,7 @@ __all__ = [
     "logistic_pm1",
     "loss",
     "minimize",
+    "path",
     "penalty",
     "poisson",
     "ridge",

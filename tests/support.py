@@ -21,6 +21,12 @@ def data(kind="real", n=200, p=4, seed=0):
     return X, eta + rng.normal(size=n)
 
 
+def sparse_data(kind, n, p, seed=0):
+    """Only the first five columns matter."""
+    X, y = data(kind, n, 5, seed)
+    return np.column_stack([X, np.random.default_rng(seed + 1).normal(size=(n, p - 5))]), y
+
+
 def parameters(fit):
     return np.append(fit.coef, fit.intercept)
 

@@ -2,11 +2,13 @@
 
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import jax
 import pytest
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from glum import GeneralizedLinearRegressor
+from sklearn.linear_model import ElasticNet, Lasso, LogisticRegression, Ridge
 
 import jaxlin as jl
 from tests.support import assert_close, data
@@ -32,14 +34,19 @@ def test_quickstart(capsys):
     assert all(float(share) > 90 for share in re.findall(r"accuracy.*: ([\d.]+)%", output))
 
 
-def test_the_conversion_of_strengths_to_scikit_learn():
-    X, y = data("binary")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_the_conversion_of_strengths_to_scikit_learn_and_glum():
+    (X, y), a, b = data("binary"), 6, 5
+    n, ratio = len(y), a / (a + 2 * b)
+    squares, logistic = (loss + jl.l1(a) + jl.l2(b) for loss in (jl.squared_error, jl.logistic01))
+    glum = partial(GeneralizedLinearRegressor, l1_ratio=ratio, gradient_tol=1e-10)
     for ours, theirs in [
-        (jl.ridge(5), Ridge(alpha=5)),
-        (jl.lasso(5), Lasso(alpha=5 / (2 * len(y)), tol=1e-12)),
-        (
-            jl.logistic01 + jl.l2(5),
-            LogisticRegression(C=1 / 10, solver="newton-cholesky", tol=1e-12),
-        ),
+        (jl.ridge(b), Ridge(alpha=b)),
+        (jl.lasso(a), Lasso(alpha=a / 2 / n, tol=1e-12)),
+        (squares, ElasticNet(alpha=(a / 2 + b) / n, l1_ratio=ratio, tol=1e-12)),
+        (logistic, LogisticRegression(C=1 / (a + 2 * b), l1_ratio=ratio, solver="saga", tol=1e-12)),
+        (squares, glum(alpha=(a / 2 + b) / n)),
+        (logistic, glum(alpha=(a + 2 * b) / n, family="binomial")),
+        (jl.poisson + jl.l1(a) + jl.l2(b), glum(alpha=(a + 2 * b) / n, family="poisson")),
     ]:
-        assert_close(jl.fit(ours, X, y).coef, theirs.fit(X, y).coef_.ravel(), 1e-7)
+        assert_close(jl.fit(ours, X, y).coef, theirs.fit(X, y).coef_.ravel(), 1e-6)

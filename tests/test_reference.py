@@ -69,6 +69,28 @@ def test_agrees_with_r(case):
     assert_predictions(case, fit)
 
 
+@pytest.mark.parametrize("name", sorted({case["path"] for case in CASES if "path" in case}))
+def test_a_path_agrees_with_glmnet(name):
+    group = [case for case in CASES if case.get("path") == name]
+    first, (X, y, options) = group[0], load(group[0])
+    model = penalised(getattr(jl, first["loss"]), 1.0, first.get("l2", 0) / first["l1"])
+    path = jl.path(model, X, y, [case["l1"] for case in group], **options)
+    for case, fit in zip(group, path, strict=True):
+        np.testing.assert_allclose(parameters(fit), expected(case), rtol=1e-6, atol=1e-8)
+        assert fit.objective == pytest.approx(case["expect"]["objective"], rel=1e-9)
+        assert np.array_equal(fit.coef == 0, np.array(case["expect"]["coef"]) == 0)
+
+
+@cases(lambda c: "glmnet" in c)
+def test_the_conversion_of_strengths_from_glmnet(case):
+    (X, y, _), lam, alpha = load(case), case["glmnet"]["lambda"], case["glmnet"]["alpha"]
+    l1, l2 = len(y) * lam * alpha, len(y) * lam * (1 - alpha) / 2
+    if case["loss"] == "squared_error":
+        l1, l2 = 2 * l1, 2 * l2 / y.std()
+    fit = jl.fit(penalised(getattr(jl, case["loss"]), l1, l2), X, y)
+    assert_close(fit, expected(case), 1e-6)
+
+
 @cases(lambda c: "min_digits" in c)
 def test_reaches_nist_digits(case):
     fit = fitted(case)

@@ -89,6 +89,11 @@ def as_weights(weights: Any, n: int) -> NDArray[np.float64] | None:
     return weights
 
 
+def live_rows(weights: NDArray[Any] | None) -> Any:
+    """An index for the rows of positive weight: a slice if that is all of them."""
+    return slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
+
+
 def as_offset(
     offset: Any, n: int, outputs: tuple[int, ...], weights: NDArray[Any] | None = None
 ) -> NDArray[np.float64] | None:

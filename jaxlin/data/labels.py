@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.data.checks import require_finite
+from jaxlin.data.checks import live_rows, require_finite
 
 MAX_CLASSES = 5000
 """More distinct labels or levels than this are taken for identifiers or a continuous target."""
@@ -32,7 +32,7 @@ def encode(
             "for one-hot rows, pass y.argmax(axis=1)"
         )
     require_finite("y", y, weights)
-    rows = slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
+    rows = live_rows(weights)
     classes, index = _distinct(y[rows])
     _require_classes(classes, len(index))
     if labels is None:

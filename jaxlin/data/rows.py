@@ -1,9 +1,7 @@
 """Sums of a function over the rows of the data, one block at a time."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,17 +13,12 @@ from numpy.typing import NDArray
 from jaxlin.core.compiled import call, launch, to_host
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.threads import share
 from jaxlin.data.block import Block, Frame
 from jaxlin.data.matrix import Matrix, Tile, aligned
 
-# XLA runs one loop over blocks on one core, so each thread launches its own. Measured on two
-# cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
-THREADS = min(os.cpu_count() or 1, 16)
-THREAD_ELEMENTS = 2**17  # less work than this does not repay waking a thread
 GATHER_ROWS = 6000  # a larger sample is read in place, in runs of a few hundred rows
 SAMPLE_RUN = 8  # neighbouring rows of a column-major X share a cache line
-
-_pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
 
 
 class Observed(NamedTuple):
@@ -155,14 +148,9 @@ class Rows(Record):
 
         (n, p), period = self.matrix.X.shape, self.stride * self.matrix.unit
         work = len(self) * (p + 20) * (1 + gram * p // 32)  # a loss costs as much as 20 columns
-        periods = -(-n // period)
-        lanes = max(1, min(THREADS, periods, work // THREAD_ELEMENTS))
-        edges = [min(n, periods * k // lanes * period) for k in range(lanes + 1)]
-        mine, *others = itertools.pairwise(edges)
-        futures = [_pool.submit(lane, *bounds) for bounds in others]
-        total = lane(*mine)
-        for future in futures:
-            total = jax.tree.map(np.add, total, future.result())
+        total, *others = share(lane, n, work, period)
+        for other in others:
+            total = jax.tree.map(np.add, total, other)
         return total
 
     def _chunks(self, first: int, stop: int) -> Iterator[Chunk]:
@@ -171,8 +159,8 @@ class Rows(Record):
         for tile, origin, low, high in matrix.spans(first, stop):
             low = -(-low // period) * period
             if low < high:
-                share = slice(origin, origin + tile.rows)
-                observed = Observed(*(a if a is None else a[share] for a in self.observed))
+                own = slice(origin, origin + tile.rows)
+                observed = Observed(*(a if a is None else a[own] for a in self.observed))
                 bounds = np.array([low - origin, high - origin, period])
                 yield Chunk(tile, observed, self.frame, bounds, matrix.unit, matrix.block_rows)
 

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxlin.data.matrix import COMPACT_ELEMENTS
 from jaxlin.fitting.design import prefers_dense
-from jaxlin.models.penalties import Penalty
+from jaxlin.fitting.problem import Problem
+from jaxlin.models.penalties import L1, Custom, GroupL1, Penalty, Tikhonov
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.gradient import GradientDescent
 from jaxlin.solvers.newton import Newton, ProximalNewton
@@ -13,6 +16,8 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 # Up to about this many multiplications in a Hessian, one compiled program on one core beats
 # threads, samples and a loop on the host.
 COMPACT_WORK = 2.6e7
+
+WIDE_COLUMNS, WIDE_ROWS = 150, 30  # at least so many columns, and at most so many rows for each
 
 MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
 
@@ -31,6 +36,32 @@ def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
     if is_small(n, width, outputs) or not prefers_dense(n, width, outputs, penalty):
         return exact_newton(penalty)
     return SampledNewton()
+
+
+def is_open(solver: Solver | None) -> bool:
+    """Whether the user has left it to the engine how Newton's method is to be arranged."""
+    return solver is None or (isinstance(solver, Newton) and solver.hessian == "auto")
+
+
+def _is_sparse(penalty: Penalty) -> bool:
+    return any(np.any(term.strength) for term in [*penalty.of(L1), *penalty.of(GroupL1)])
+
+
+def is_wide_and_sparse(problem: Problem) -> bool:
+    """Whether working sets are worth copying columns for."""
+    n, shape, penalty = len(problem.X), problem.shape, problem.penalty
+    if shape.width < WIDE_COLUMNS or penalty.has(Tikhonov, Custom) or not _is_sparse(penalty):
+        return False
+    return n < WIDE_ROWS * shape.width or not prefers_dense(
+        n, shape.width, shape.size // shape.width, penalty
+    )
+
+
+def suits_windows(problem: Problem) -> bool:
+    """Whether a path can solve neighbouring strengths together."""
+    n, shape, penalty = len(problem.X), problem.shape, problem.penalty
+    dense = prefers_dense(n, shape.width, shape.size // shape.width, penalty)
+    return not penalty.has(Tikhonov, Custom) and (dense or _is_sparse(penalty))
 
 
 def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:

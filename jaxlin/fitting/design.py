@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.data.block import Frame
-from jaxlin.data.checks import require_finite
+from jaxlin.data.checks import live_rows, require_finite
 from jaxlin.data.columns import column_moments, robust_centre
 from jaxlin.data.dependence import Dependence, find_dependence, panels
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed, Rows
+from jaxlin.fitting.starts import Levels
 from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.objectives.linear import LinearObjective, idle_parameters
+from jaxlin.objectives.linear import LinearObjective, idle_parameters, target_sizes
 from jaxlin.objectives.penalty_parts import Parts, Shape, penalty_parts
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
@@ -78,10 +79,6 @@ class Design(Record):
             *(penalty, shape, unscaled, parts, rare),
         )
 
-    def live(self, values: Array) -> Array:
-        """The entries for the rows of positive weight."""
-        return values if self.weights is None else values[self.weights > 0]
-
     @property
     def is_penalised(self) -> bool:
         return any(np.any(term.strength) for term in self.penalty.terms)
@@ -128,13 +125,9 @@ class Design(Record):
             idle = idle_parameters(frame, loss)
         rows = Rows.of(self.matrix, Observed(y, self.weights, offset), frame)
 
-        gauge = None
-        if not loss.separate and math.prod(loss.shape) > 1 and loss.ignores_shifts(self.live(y)):
+        live, gauge, unevenness = live_rows(self.weights), None, None
+        if loss.ignores_shifts(y[live]):
             gauge = 1.0 * self.parts.centring(self.shape._replace(p=p))
-
-        largest_offset = 0.0 if offset is None else abs(self.live(offset)).max()
-        targets = np.sort(abs(self.live(y)[:: n // 9 + 1]), axis=None)
-        typical, unevenness = targets[len(targets) // 2], None
         if self.weights is not None:
             share = self.weights / self.weights.sum()
             unevenness = n * (share @ share)
@@ -143,13 +136,26 @@ class Design(Record):
             loss=loss,
             rows=rows.whole() if self.matrix.compact else rows,
             smooth=self.parts.smooth,
-            sizes=np.array([largest_offset, typical]),
+            sizes=target_sizes(y[live], None if offset is None else offset[live]),
             gauge=gauge,
             idle=idle,
             rare=None if self.matrix.compact else self.rare,
             unevenness=unevenness,
             prefers_dense=self.dense,
         )
+
+    def emptied(self) -> "Design":
+        """Without the rows, but still able to map parameters."""
+        return self.replace(matrix=None, weights=None)
+
+    def levels(self, observed: Observed) -> Levels:
+        X, outputs = self.matrix.X, math.prod(self.shape.outputs)
+        if self.intercept:
+            unit = np.eye(1, X.shape[1] + 1, X.shape[1])[0]
+        else:  # makes eta positive if each column keeps to one sign
+            row = X[0 if self.weights is None else self.weights.argmax()]
+            unit = np.sign(row.astype(float)) / len(row)
+        return Levels(np.tile(unit, outputs), np.repeat(np.arange(outputs), len(unit)), observed)
 
     def user_units(self, objective: LinearObjective) -> UserUnits:
         """``objective`` in the coefficients that are penalised."""
@@ -171,7 +177,7 @@ class Design(Record):
 
     def slopes(self, x: Array) -> Array:
         """The coefficients of the scaled columns, with one row for each output."""
-        columns = self.matrix.X.shape[1]
+        columns = self.shape.p if self.basis is None else self.basis.shape[1]
         slopes = x.reshape(-1, columns + self.intercept)[:, :columns]
         return slopes if self.basis is None else slopes @ self.basis.T
 

@@ -1,13 +1,12 @@
 """Saying why a result is not a certified, unique minimum, and what to do."""
 
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
-from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
-from jaxlin.fitting.design import Design
-from jaxlin.fitting.results import Fit
+from jaxlin.core.status import Status
+from jaxlin.fitting.one_target import Fitted
+from jaxlin.fitting.routes import Answer
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.solve import Options, Solution
@@ -55,35 +54,37 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
     return f"{name} stopped at max_iter={options.max_iter} with {reached}. {remedy}"
 
 
-def warn_about_fit(fit: Fit, solution: Solution, design: Design, options: Options) -> None:
-    dependence = design.dependence
-    if dependence is not None and len(dependence.dropped):
-        message = (
-            f"X has rank {len(dependence.kept)} with {len(design.scale)} columns: "
-            f"{_named(fit, dependence.involved)} are constant or combinations of one another. "
-            "Of the equally good coefficients, these have the least norm. Drop the redundant "
-            "columns or add a penalty such as jl.l2(1)."
-        )
-        warnings.warn(message, RankWarning, stacklevel=3)
-    if fit.converged:
-        return
-    message = explain(fit.solver, solution, options)
-    if fit.status is Status.NO_MINIMUM:
-        growth = abs(design.slopes(solution.newton.direction)).max(axis=0)
-        growing = np.flatnonzero(growth > 1e-3 * abs(solution.newton.direction).max())
-        if len(growing):
-            message += (
-                f" The coefficients of {_named(fit, growing)} diverge, as when they separate the "
-                "classes or pick out a group of zero counts. Predictions are usable but those "
-                "coefficients are not. Add a penalty such as jl.l2(1), or drop the columns."
-            )
-        else:
-            message += " The intercept diverges; check that y varies as the loss expects."
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+def about_dependence(fitted: Fitted, names: list[str] | None) -> str | None:
+    design = fitted.design
+    if design is None or design.dependence is None or not len(design.dependence.dropped):
+        return None
+    return (
+        f"X has rank {len(design.dependence.kept)} with {len(design.scale)} columns: "
+        f"{_named(names, design.dependence.involved)} are constant or combinations of one another. "
+        "Of the equally good coefficients, these have the least norm. Drop the redundant "
+        "columns or add a penalty such as jl.l2(1)."
+    )
 
 
-def _named(fit: Fit, columns: Iterable[int]) -> str:
-    names = fit.feature_names
+def about_failure(answer: Answer, names: list[str] | None) -> str:
+    coef, _, solution, design = answer.worst
+    message = explain(answer.solver, solution, answer.options)
+    if solution.status is not Status.NO_MINIMUM:
+        return message
+    direction = solution.newton.direction
+    slopes = design.slopes(direction) if design else direction.reshape(len(coef), -1)
+    growth = abs(slopes[:, : coef.shape[1]]).max(axis=0)
+    growing = np.flatnonzero(growth > 1e-3 * abs(direction).max())
+    if not len(growing):
+        return message + " The intercept diverges; check that y varies as the loss expects."
+    return message + (
+        f" The coefficients of {_named(names, growing)} diverge, as when they separate the "
+        "classes or pick out a group of zero counts. Predictions are usable but those "
+        "coefficients are not. Add a penalty such as jl.l2(1), or drop the columns."
+    )
+
+
+def _named(names: list[str] | None, columns: Iterable[int]) -> str:
     listed = [str(j) if names is None else repr(names[j]) for j in columns]
     more = f" and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
     return f"column{'s' * (len(listed) > 1)} {', '.join(listed[:MAX_NAMED])}{more}"

@@ -1,22 +1,20 @@
 """``fit``: from a model and data to a result."""
 
-import math
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.core.control import Array
-from jaxlin.data.checks import as_numbers, as_offset, require_finite
-from jaxlin.data.frames import read_training
+from jaxlin.core.status import ConvergenceWarning, RankWarning
+from jaxlin.data.checks import as_numbers, require_finite
 from jaxlin.fitting import choice
-from jaxlin.fitting.diagnosis import warn_about_fit
-from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Problem, solve_problem
+from jaxlin.fitting.diagnosis import about_dependence, about_failure
+from jaxlin.fitting.problem import read_problem
 from jaxlin.fitting.results import Fit
-from jaxlin.fitting.target import read_target
+from jaxlin.fitting.routes import solve_problem
 from jaxlin.models.model import ModelLike, as_model
-from jaxlin.models.penalties import Custom, GroupL1
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import History, Request
 
@@ -64,43 +62,31 @@ def fit(
         RankWarning: if the columns are dependent, so that the minimiser is not unique.
     """
     model = as_model(model)
-    for name, flag in ("intercept", intercept), ("standardize", standardize):
-        if flag not in (True, False):
-            raise TypeError(f"{name} must be True or False, not {flag!r}")
-    intercept, standardize = bool(intercept), bool(standardize)
-    data, schema, weights = read_training(X, weights, intercept)
-    n, p = data.shape
-    target = read_target(model.loss, y, n, weights)
-    offset = as_offset(offset, n, target.outputs, weights)
-    start = None if init is None else _read_start(init, p, target.outputs)
-
-    tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
+    problem, schema, response = read_problem(model, X, y, weights, offset, intercept, standardize)
+    p, outputs = problem.X.shape[1], problem.target.outputs
+    if init is not None:
+        problem = problem._replace(start=_read_start(init, p, outputs))
     if solver is not None:
-        choice.require_able(solver, model.penalty, (p + intercept) * math.prod(tied.loss.shape))
-    problem = Problem(data, tied, weights, offset, model.penalty, intercept, standardize, start)
+        choice.require_able(solver, model.penalty, problem.shape.size)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        solved = solve_problem(problem, solver, Request(tol, max_iter, history, progress))
-    parts, solver = solved.parts, solved.solver
+        answer = solve_problem(problem, solver, Request(tol, max_iter, history, progress))
 
-    solutions = [part.solution for part in parts]
-    worst = max(parts, key=lambda part: part.solution.status.value)
-    intercepts = solved.intercept
-    histories = [solution.history for solution in solutions if solution.history is not None]
+    histories = [part.solution.history for part in answer.parts if part.solution.history]
     result = Fit(
-        objective=sum(solution.objective for solution in solutions),
-        status=worst.solution.status,
-        n_iter=max(solution.n_iter for solution in solutions),
-        optimality=max(solution.optimality for solution in solutions),
-        solver=solver,
+        *answer.summary,
+        solver=answer.solver,
         history=History(*map(np.concatenate, zip(*histories, strict=True))) if history else None,
-        coef=solved.coef.T.reshape(p, *target.outputs).copy(),
-        intercept=intercepts if target.outputs else float(intercepts[0]),
+        coef=answer.coef.T.reshape(p, *outputs).copy(),
+        intercept=answer.intercept if outputs else float(answer.intercept[0]),
         model=model,
-        rank=worst.rank,
+        rank=answer.worst.rank,
         schema=schema,
-        response=Response.of(model.loss, target),
+        response=response,
     )
-    warn_about_fit(result, worst.solution, worst.design, solved.options)
+    if message := about_dependence(answer.worst, result.feature_names):
+        warnings.warn(message, RankWarning, stacklevel=2)
+    if not result.converged:
+        warnings.warn(about_failure(answer, result.feature_names), ConvergenceWarning, stacklevel=2)
     return result
 
 

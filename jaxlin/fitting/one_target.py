@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.data.checks import require_finite
+from jaxlin.data.rows import Observed
 from jaxlin.fitting import starts
 from jaxlin.fitting.design import Design
 from jaxlin.objectives.row_loss import RowLoss
@@ -24,12 +26,13 @@ class Fitted(NamedTuple):
     """One row for each output."""
     intercept: Array
     solution: Solution
-    design: Design
+    design: Design | None
+    """None if the solution is in the user's own units."""
 
     @property
     def rank(self) -> int | None:
         design = self.design
-        if design.is_penalised:
+        if design is None or design.is_penalised:
             return None
         if design.dependence is not None:
             return len(design.dependence.kept)
@@ -51,6 +54,8 @@ def fit_target(
 
     def attempt(design: Design, pivot: float) -> Fitted:
         objective = design.objective(loss, y, offset)
+        cancelled = offset if is_newton and design.intercept else None
+        levels = design.levels(Observed(y, design.weights, cancelled))
 
         def run(x: Array) -> Solution:
             if design.standardize or not solver.user_units:
@@ -60,7 +65,7 @@ def fit_target(
             return solution._replace(x=outer.inward(solution.x))
 
         def run_cold() -> Solution:
-            return run(starts.cold_start(objective, design, offset if is_newton else None))
+            return run(starts.cold_start(objective, levels))
 
         if start is None:
             solution = run_cold()
@@ -69,7 +74,9 @@ def fit_target(
             doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
             if doubtful and is_newton and options.max_iter == solver.default_max_iter:
                 solution = starts.better(solution, run_cold())
-        solution = starts.recovered(solution, run, objective, design, y)
+        if starts.is_stillborn(solution):  # so a clean X is never scanned
+            require_finite("X", design.matrix.X, design.weights)
+            solution = starts.recovered(solution, run, objective, levels)
         solution = solution._replace(x=objective.centred(solution.x))
         coef, intercept = design.outward(solution.x)
         if objective.gauge is not None:

@@ -1,28 +1,19 @@
-"""From checked input to coefficients: picks the coordinates and the solver, and runs it."""
+"""What is to be fitted, once the input has been checked."""
 
-import contextlib
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
-from jaxlin.data.matrix import Matrix
-from jaxlin.fitting import choice
-from jaxlin.fitting.design import Design
-from jaxlin.fitting.many_targets import fit_together
-from jaxlin.fitting.one_target import Fitted, fit_target
-from jaxlin.fitting.reduction import Reduction
-from jaxlin.fitting.target import Target
-from jaxlin.models.penalties import Penalty, l2
-from jaxlin.solvers.base import Solver
-from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import Options, Request
-
-THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
+from jaxlin.data.checks import as_offset
+from jaxlin.data.frames import Schema, read_training
+from jaxlin.data.rows import Observed
+from jaxlin.fitting.prediction import Response
+from jaxlin.fitting.target import Target, read_target
+from jaxlin.models.model import Model
+from jaxlin.models.penalties import Custom, GroupL1, Penalty
+from jaxlin.objectives.penalty_parts import Shape
 
 
 class Problem(NamedTuple):
@@ -33,57 +24,43 @@ class Problem(NamedTuple):
     penalty: Penalty
     intercept: bool
     standardize: bool
-    start: Array | None
+    start: Array | None = None
     """One row for each output or target: its coefficients, then its intercept."""
 
+    @property
+    def shape(self) -> Shape:
+        """Of one target's parameters."""
+        return Shape(self.X.shape[1], self.target.loss.shape, self.intercept)
 
-class Answer(NamedTuple):
-    coef: Array
-    """One row for each output or target."""
-    intercept: Array
-    parts: list[Fitted]
-    """One for each target."""
-    solver: Solver
-    options: Options
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.target.y, self.weights, self.offset)
 
-
-def solve_problem(problem: Problem, solver: Solver | None, request: Request) -> Answer:
-    X, _, weights, _, penalty, intercept, standardize, start = problem
-    free_choice = solver is None or (isinstance(solver, Newton) and solver.hessian == "auto")
-    if not (free_choice and Reduction.applies(penalty, *X.shape)):
-        return _solve(problem, solver, request)
-    reduction = Reduction.of(X, weights, penalty, intercept, standardize)
-    start = None if start is None else reduction.inward(start)
-    reduced = problem._replace(X=reduction.X, penalty=l2(1), standardize=False, start=start)
-    answer = _solve(reduced, solver, request)
-    coef, intercepts = reduction.outward(answer.coef, answer.intercept)
-    return answer._replace(coef=coef, intercept=intercepts)
+    def each_target(self) -> list["Problem"]:
+        if not self.target.separate:
+            return [self]
+        return [
+            self._replace(
+                target=Target(self.target.loss, np.ascontiguousarray(y)),
+                offset=None if self.offset is None else self.offset[:, k],
+                start=None if self.start is None else self.start[[k]],
+            )
+            for k, y in enumerate(self.target.y.T)
+        ]
 
 
-def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
-    X, target, weights, offset, penalty, intercept, standardize, start = problem
-    n, width, outputs = len(X), X.shape[1] + intercept, math.prod(target.loss.shape)
-    solver = named or choice.automatic(penalty, n, width, outputs)
-    options = request.options(solver)
-    small = choice.is_small(n, width, outputs) and not isinstance(solver, SampledNewton)
-    limited = not small and width * outputs < THREADED_CHOLESKY
-
-    with single_threaded_blas() if limited else contextlib.nullcontext():
-        matrix = Matrix(X, compact=small or solver.needs_trace)
-        design = Design.of(matrix, weights, penalty, intercept, standardize, target.loss.shape)
-        if not target.separate:
-            parts = [fit_target(design, target.loss, target.y, offset, start, solver, options)]
-        else:
-            done = fit_together(design, target, offset, options) if named is None else {}
-            parts = []
-            for k, y in enumerate(target.y.T):
-                own_offset = None if offset is None else offset[:, k]
-                own_start = None if start is None else start[[k]]
-                if k not in done:
-                    done[k] = fit_target(
-                        design, target.loss, y, own_offset, own_start, solver, options
-                    )
-                parts.append(done[k])
-                design = parts[-1].design  # keeps what was learnt about the columns
-    coef = np.concatenate([part.coef for part in parts])
-    return Answer(coef, np.concatenate([part.intercept for part in parts]), parts, solver, options)
+def read_problem(
+    model: Model, X: Any, y: Any, weights: Any, offset: Any, intercept: bool, standardize: bool
+) -> tuple[Problem, Schema, Response]:
+    """The problem, and what a result needs in order to predict."""
+    for name, flag in ("intercept", intercept), ("standardize", standardize):
+        if flag not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {flag!r}")
+    data, schema, weights = read_training(X, weights, bool(intercept))
+    target = read_target(model.loss, y, len(data), weights)
+    offset = as_offset(offset, len(data), target.outputs, weights)
+    tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
+    problem = Problem(
+        data, tied, weights, offset, model.penalty, bool(intercept), bool(standardize)
+    )
+    return problem, schema, Response.of(model.loss, target)

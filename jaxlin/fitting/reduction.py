@@ -4,41 +4,37 @@ A part of the coefficients that is orthogonal to every row changes no eta and on
 penalty, so for any loss the minimiser lies in the span of the rows.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
-from jaxlin.data.checks import require_finite
+from jaxlin.data.checks import live_rows, require_finite
 from jaxlin.data.columns import exact_moments
 from jaxlin.data.row_space import RowSpace
-from jaxlin.models.penalties import L2, Penalty
+from jaxlin.fitting.problem import Problem
+from jaxlin.models.penalties import L2, l2
 
 MAX_ROWS = 4000  # beyond this the reduced Hessian is too large to factorise
 
 
 class Reduction(Record):
-    """``X`` replaces the user's data, with the penalty ``l2(1)`` and no standardising."""
-
-    X: Array
+    problem: Problem
+    """It replaces the user's, with the penalty ``l2(1)`` and no standardising."""
     space: RowSpace
     origin: Array
     stretch: Array
 
     @staticmethod
-    def applies(penalty: Penalty, n: int, p: int) -> bool:
-        wide = 2 < n < p and n <= MAX_ROWS
-        return wide and penalty.is_ridge and bool(penalty.strength(L2, p).all())
+    def applies(problem: Problem) -> bool:
+        (n, p), penalty = problem.X.shape, problem.penalty
+        return 2 < n < p and n <= MAX_ROWS and penalty.is_ridge and penalty.strength(L2, p).all()
 
     @staticmethod
-    def of(
-        X: NDArray[Any], weights: Array | None, penalty: Penalty, intercept: bool, standardize: bool
-    ) -> "Reduction":
+    def of(problem: Problem) -> "Reduction":
+        X, _, weights, _, penalty, intercept, standardize, start = problem
         require_finite("X", X, weights)
         n, p = X.shape
-        rows = np.arange(n) if weights is None else np.flatnonzero(weights)
+        rows = np.arange(n)[live_rows(weights)]
         stretch = penalty.strength(L2, p) ** -0.5
         if standardize:
             sd = exact_moments(X, rows, weights).sd
@@ -49,13 +45,11 @@ class Reduction(Record):
         space = RowSpace(X, rows, origin, stretch)
         reduced = np.zeros((n, space.coordinates.shape[1]))
         reduced[rows] = space.coordinates
-        return Reduction(reduced, space, origin, stretch)
-
-    def inward(self, start: Array) -> Array:
-        """For rows of coefficients, each followed by its intercept."""
-        coef, intercept = start[:, :-1], start[:, -1]
-        reduced = self.space.reduce(coef / self.stretch)
-        return np.column_stack([reduced, intercept + coef @ self.origin])
+        if start is not None:
+            coef = start[:, :-1]
+            start = np.column_stack([space.reduce(coef / stretch), start[:, -1] + coef @ origin])
+        problem = problem._replace(X=reduced, penalty=l2(1), standardize=False, start=start)
+        return Reduction(problem, space, origin, stretch)
 
     def outward(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         coef = self.space.expand(coef) * self.stretch

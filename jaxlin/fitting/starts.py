@@ -1,17 +1,16 @@
 """Where a fit starts, and where it starts again if that was so poor as to hide the answer."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.checks import require_finite
-from jaxlin.fitting.design import Design
+from jaxlin.data.checks import live_rows
+from jaxlin.data.rows import Observed
 from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.restricted import Restricted
 from jaxlin.solvers.solve import Solution
 
 # Newton's method comes down an exponential by about 2 in eta at each iteration, so it pays to see
@@ -19,38 +18,44 @@ from jaxlin.solvers.solve import Solution
 LARGE_OFFSET = 10
 
 
-def cold_start(objective: LinearObjective, design: Design, offset: Array | None) -> Array:
-    zero = np.zeros((math.prod(objective.loss.shape), objective.rows.frame.width))
-    if offset is None or not design.intercept or objective.largest_offset < LARGE_OFFSET:
-        return zero.ravel()
-    cancelling = zero.copy()
-    cancelling[:, -1] = -np.median(design.live(offset), axis=0)
-    best = _lowest(objective, [zero.ravel(), objective.centred(cancelling.ravel())])
-    return zero.ravel() if best is None else best
+class Levels(NamedTuple):
+    """How to make eta about constant, and the data that suggest which constant."""
+
+    unit: Array
+    """The parameters that give an eta of 1."""
+    output: Array
+    """The output that each parameter belongs to."""
+    observed: Observed
+
+
+def cold_start(objective: LinearObjective | Restricted, levels: Levels) -> Array:
+    zero, (_, weights, offset) = np.zeros(len(levels.unit)), levels.observed
+    if offset is None or objective.sizes[0] < LARGE_OFFSET:
+        return zero
+    typical = np.median(offset[live_rows(weights)], axis=0).reshape(-1)
+    best = _lowest(objective, [zero, objective.centred(-typical[levels.output] * levels.unit)])
+    return zero if best is None else best
+
+
+def is_stillborn(solution: Solution) -> bool:
+    """Whether the loss was undefined or flat at the start."""
+    flat = solution.newton.pivot == 0 and solution.objective != 0
+    return solution.n_iter == 0 and (flat or solution.status is Status.NON_FINITE)
 
 
 def recovered(
     solution: Solution,
     run: Callable[[Array], Solution],
-    objective: LinearObjective,
-    design: Design,
-    y: NDArray[Any],
+    objective: LinearObjective | Restricted,
+    levels: Levels,
 ) -> Solution:
-    """If the loss was undefined or flat at the start, ``run`` from the best constant eta."""
-    flat = solution.newton.pivot == 0 and solution.objective != 0
-    if solution.n_iter > 0 or not (flat or solution.status is Status.NON_FINITE):
+    """If the solve was stillborn, ``run`` from the best constant eta."""
+    if not is_stillborn(solution):
         return solution
-    require_finite("X", design.matrix.X, design.weights)  # so a clean X is never scanned
-    width = objective.rows.frame.width
-    if design.intercept:
-        unit = np.eye(1, width, width - 1)[0]
-    else:  # makes eta positive if each column keeps to one sign
-        row = design.matrix.X[0 if design.weights is None else design.weights.argmax()]
-        unit = np.sign(row.astype(float)) / width
-    unit = np.tile(unit, math.prod(objective.loss.shape))
-    mean, median = np.mean(design.live(y)), np.median(design.live(y))
-    levels = 0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0
-    start = _lowest(objective, [level * unit for level in levels])
+    y = levels.observed.y[live_rows(levels.observed.weights)]
+    mean, median = np.mean(y), np.median(y)
+    constants = 0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0
+    start = _lowest(objective, [constant * levels.unit for constant in constants])
     return solution if start is None else better(solution, run(start))
 
 
@@ -61,6 +66,7 @@ def better(first: Solution, second: Solution) -> Solution:
     return first if keep and second.status is not Status.NO_MINIMUM else second
 
 
-def _lowest(objective: LinearObjective, starts: list[Array]) -> Array | None:
-    finite = [point for point in map(objective.evaluate, starts) if point.finite]
+def _lowest(objective: LinearObjective | Restricted, starts: list[Array]) -> Array | None:
+    points = (objective.evaluate(objective.feasible(start)) for start in starts)
+    finite = [point for point in points if point.finite]
     return min(finite, key=objective.total).x if finite else None

@@ -4,7 +4,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from jaxlin.data.checks import as_array, as_numbers, per_row, require_finite, require_within
+from jaxlin.data.checks import (
+    as_array,
+    as_numbers,
+    live_rows,
+    per_row,
+    require_finite,
+    require_within,
+)
 from jaxlin.data.labels import Coding, encode
 from jaxlin.models.loss import Loss
 from jaxlin.objectives.row_loss import RowLoss, row_loss
@@ -52,7 +59,7 @@ def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Tar
             pass  # it cannot take a single number, so it may want the whole row
     staged = row_loss(loss, shape, y.shape[1:])
     if staged.integer:
-        _require_indices(loss, y if weights is None else y[weights > 0], shape)
+        _require_indices(loss, y[live_rows(weights)], shape)
     return Target(staged, y)
 
 

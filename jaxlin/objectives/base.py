@@ -1,5 +1,6 @@
 """What a solver may ask of the thing it minimises."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,10 @@ class Objective(Record):
     def hessian_diagonal(self, x: Array) -> Array:
         """The Hessian's diagonal, or something of like size. It serves only as a scale."""
         raise NotImplementedError
+
+    def curvature_products(self, x: Array) -> tuple[Callable[[Array], Array], Array]:
+        """The product with the Hessian at ``x``, and its diagonal."""
+        return lambda direction: self.hessian_times(x, direction), self.hessian_diagonal(x)
 
     def magnitudes(self, x: Array) -> Array:
         """The sizes against which an error in the parameters is judged."""

@@ -19,14 +19,18 @@ from jaxlin.objectives.row_loss import RowLoss
 PROBES = 12
 
 
+def off_zero(eta: Array) -> Array:
+    """Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
+    ``max(eta, 0) + log1p(exp(-abs(eta)))``. Just beside it, the slope is right."""
+    return jnp.where(eta == 0, TINY, eta)
+
+
 def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
     """``function(eta, y, *more)`` for each row, weighted, with the rows on the last axis."""
     eta = batch.design.times(theta)
     if batch.observed.offset is not None:
         eta += batch.observed.offset.T
-    # Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
-    # max(eta, 0) + log1p(exp(-abs(eta))). Just beside it, the slope is right.
-    eta = jnp.where(eta == 0, TINY, eta)
+    eta = off_zero(eta)
     axes = (-1, 0) + (-1,) * len(more)
     return jax.tree.map(batch.weigh, jax.vmap(function, axes, -1)(eta, batch.observed.y, *more))
 

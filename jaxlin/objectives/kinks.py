@@ -156,15 +156,26 @@ class Kinks(Nonsmooth):
         groups = self.groups
         return self.strength if groups is None else self.strength + groups.strength * groups.stretch
 
-    def pressure(self, gradient: Array) -> Array:
-        """Above 1 where ``gradient`` moves a parameter, or its group, from zero. On the host."""
+    @property
+    def shiftable(self) -> Array:
+        """Marks the parameters that neither ``l1`` nor a bound holds in place."""
+        lower, upper = self.box or (-np.inf, np.inf)
+        return (self.strength == 0) & (lower == -np.inf) & (upper == np.inf)
+
+    def pressure(self, gradient: Array, lam: Array = 1.0) -> Array:
+        """Above 1 where ``gradient`` moves a parameter, or its group, from zero against ``lam``
+        times the penalty. It runs on the host, and takes several gradients as rows."""
         pull = abs(gradient)
+        pull *= 1 / lam
         if self.box is not None:
-            pull = pull * np.where(gradient > 0, self.box[0] < 0, self.box[1] > 0)
+            lower, upper = self.box
+            pull = pull * np.where(
+                gradient > 0, lower < upper.clip(max=0), upper > lower.clip(min=0)
+            )
         pressure = pull / (self.strength + TINY)
         if (groups := self.groups) is None:
             return pressure
-        together = groups.pressure(np.maximum(pull - self.strength, 0))
+        together = np.apply_along_axis(groups.pressure, -1, np.maximum(pull - self.strength, 0))
         return np.where(groups.strength > 0, together, pressure)
 
     def feasible(self, x: Array) -> Array:
@@ -180,6 +191,9 @@ class Kinks(Nonsmooth):
         lower, upper = self.box or (-np.inf, np.inf)
         walled = np.where(direction > 0, upper < np.inf, (direction < 0) & (lower > -np.inf))
         return bool(self(direction) > 0 or walled.any())
+
+    def zeroed(self) -> Array:
+        return self.total_strength > 0
 
     def times(self, lam: Array) -> "Kinks":
         groups = self.groups and self.groups._replace(strength=lam * self.groups.strength)

@@ -18,6 +18,16 @@ from jaxlin.objectives.smooth_penalty import SmoothPenalty
 USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
 
 
+def target_sizes(y: Array, offset: Array | None) -> Array:
+    """The largest offset and a typical target, as one argument, since each costs a launch time."""
+    targets = np.sort(abs(y[:: len(y) // 9 + 1]), axis=None)
+    return np.array([0.0 if offset is None else abs(offset).max(), targets[len(targets) // 2]])
+
+
+def greatest_spread(sizes: Array) -> Array:
+    return 1e3 * (1 + sizes[1])  # eta has the units of y, or none
+
+
 def idle_parameters(frame: Frame, loss: RowLoss) -> Array:
     idle = np.append(frame.inverse_scale == 0, [False] * frame.intercept)
     return np.tile(1.0 * idle, loss.shape or 1)
@@ -29,7 +39,7 @@ class LinearObjective(Objective):
     loss: RowLoss
     rows: Rows | Chunk
     sizes: Array
-    """The largest offset, and a typical target."""
+    """From :func:`target_sizes`."""
     gauge: Array | None
     """Marks the columns on which the minimiser sums to zero over the outputs."""
     idle: Array | None
@@ -128,15 +138,11 @@ class LinearObjective(Objective):
         return bool((error <= USER_PRECISION * size).all() or not largest)
 
     def rounding(self, x: Array) -> Array:
-        return abs(x) + self.largest_offset
-
-    @property
-    def largest_offset(self) -> Array:
-        return self.sizes[0]
+        return abs(x) + self.sizes[0]
 
     @property
     def greatest_spread(self) -> Array:
-        return 1e3 * (1 + self.sizes[1])  # eta has the units of y, or none
+        return greatest_spread(self.sizes)
 
     def _is_slope(self, x: Array) -> Array:
         width, intercept = self.rows.frame.width, self.rows.frame.intercept

@@ -37,6 +37,10 @@ class Nonsmooth(Record):
         """Whether it grows without bound along ``direction``."""
         raise NotImplementedError
 
+    def zeroed(self) -> Array:
+        """Marks the parameters that a great enough strength sets to zero."""
+        raise NotImplementedError
+
     def times(self, lam: Array) -> Self:
         raise NotImplementedError
 

@@ -62,8 +62,7 @@ class Parts(NamedTuple):
             return np.arange(shape.width) >= shape.p
         if not isinstance(kinks, Kinks):
             return np.ones(shape.width, bool)
-        lower, upper = kinks.box or (-np.inf, np.inf)
-        centring = ((kinks.strength == 0) & (lower == -np.inf) & (upper == np.inf))[: shape.width]
+        centring = kinks.shiftable[: shape.width]
         coupled = smooth is not None and smooth.matrix is not None and not centring.all()
         return np.arange(shape.width) >= shape.p if coupled else centring
 

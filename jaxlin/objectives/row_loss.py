@@ -1,15 +1,17 @@
 """A loss made ready for the engine: the value and slope of one row."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlin.core.compiled import call
+from jaxlin.core.compiled import MAX_PROGRAMS, call
 from jaxlin.core.control import Array
 from jaxlin.core.logarithms import with_safe_logarithms
+from jaxlin.core.polynomials import degrees
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage
 from jaxlin.models.loss import Loss
@@ -50,11 +52,28 @@ class RowLoss(Record):
 
     def ignores_shifts(self, y: Array) -> bool:
         """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
+        if self.separate or self.shape in ((), (1,)):
+            return False
         y = y[np.arange(16) * len(y) // 16]
         etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
         etas *= np.geomspace(0.1, 100, len(y))[:, None]
         slopes = np.nan_to_num(call(_slopes, self, etas, y), posinf=0, neginf=0)
         return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
+
+    def is_quadratic(self, y: Array) -> bool:
+        """Whether its operations show it to be a polynomial of degree two in eta."""
+        leaves, structure = jax.tree.flatten(self)
+        kinds = tuple((np.shape(a), np.result_type(a)) for a in (*leaves, y[0]))
+        return _is_quadratic(structure, kinds)
+
+
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
+    *leaves, y = (np.zeros(*kind) for kind in kinds)
+    loss = structure.unflatten(leaves)
+    with jax.enable_x64(True):
+        jaxpr = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(np.zeros(loss.shape), y, loss)
+    return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
 
 
 def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, TINY, Array, namespace
@@ -77,6 +78,11 @@ class UsersProx(Nonsmooth):
         far = 1e6 * direction
         walled = abs(self.feasible(far) - far).max() > 1e-3 * abs(far).max()
         return bool(walled or self(2 * far) > self(far))
+
+    def zeroed(self) -> Array:
+        v = np.random.default_rng(0).normal(size=len(self.stretch)) / self.stretch
+        step = 1 / self.metric(np.ones(len(v)))
+        return (self.prox(v, step / INSTANT) == 0) & (self.strength > 0)
 
     def times(self, lam: Array) -> "UsersProx":
         return self.replace(strength=lam * self.strength)

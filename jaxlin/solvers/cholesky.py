@@ -10,6 +10,7 @@ from jaxlin.core.control import Array, namespace, while_loop
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error
+ROUGH_PIVOT = 1e-5  # float32 cannot resolve a smaller pivot
 DAMPING = 1e-8  # the least that stops rounding error in the gradient from becoming a long step
 INDEFINITE = 1e-6  # negative curvature beyond what rounding explains
 MAX_DAMPING = 1e30  # only a matrix that holds NaN needs more

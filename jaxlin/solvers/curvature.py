@@ -1,6 +1,5 @@
 """Solving with a Hessian that may be singular, indefinite or too large to form."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from jaxlin.objectives.kinks import Bend
 from jaxlin.solvers.cholesky import DAMPING, INDEFINITE, Solved, factorise
 
 MAX_CG_STEPS = 2000
+NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise counts as none
 
 
 class Curvature:
@@ -77,8 +77,8 @@ class MatrixFree(Curvature):
     """Preconditioned conjugate gradients on products with the Hessian."""
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        super().__init__(objective, point, objective.hessian_diagonal(point.x))
-        self._times: Callable[[Array], Array] = lambda v: objective.hessian_times(point.x, v)
+        self._times, diagonal = objective.curvature_products(point.x)
+        super().__init__(objective, point, diagonal)
 
     def times(self, v: Array) -> Array:
         return self._times(v)

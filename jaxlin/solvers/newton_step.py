@@ -11,7 +11,7 @@ import numpy as np
 from jaxlin.core.control import EPSILON, TINY, Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.cholesky import DAMPING, SINGULAR
-from jaxlin.solvers.curvature import Curvature
+from jaxlin.solvers.curvature import NOISE_MARGIN, Curvature
 from jaxlin.solvers.proximal_model import minimise_model
 
 GAP_WEIGHT = 1e4  # a tolerance of 1e-6 on the parameters goes with 1e-10 on the objective
@@ -19,8 +19,6 @@ GAP_WEIGHT = 1e4  # a tolerance of 1e-6 on the parameters goes with 1e-10 on the
 # Neither parameters nor an objective that are exactly zero have a size to compare an error with.
 # Each then borrows this share of the size that the other implies through the curvature.
 BORROWED = 1e-10
-
-NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise counts as none
 
 
 class NewtonStep(NamedTuple):

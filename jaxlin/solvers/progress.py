@@ -10,10 +10,11 @@ DELAY = 1.0  # seconds
 class Progress:
     """``wanted=None`` shows it in a terminal or a notebook."""
 
-    def __init__(self, name: str, wanted: bool | None) -> None:
-        self._name, self._wanted = name, wanted
+    def __init__(self, name: str, wanted: bool | None, total: int | None = None) -> None:
+        self._name, self._wanted, self._total = name, wanted, total
         self._started: float | None = None
         self._bar: Any = None
+        self._done = 0.0
 
     def __enter__(self) -> "Progress":
         return self
@@ -22,7 +23,11 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def update(self, n_iter: int, optimality: float, tol: float) -> None:
+    def advance(self, more: float) -> None:
+        self.update(self._done + more)
+
+    def update(self, done: float, optimality: float | None = None, tol: float = 0.0) -> None:
+        self._done = done
         if self._started is None:  # the clock starts here so that compiling does not count
             self._started = time.monotonic()
         if not self._wanted and time.monotonic() - self._started < DELAY:
@@ -33,6 +38,13 @@ class Progress:
             disable = None if self._wanted is None else not self._wanted  # None asks isatty
             if self._wanted is None and "ipykernel" in sys.modules:
                 disable = False
-            self._bar = tqdm(desc=self._name, initial=n_iter, disable=disable, leave=False)
-        self._bar.set_postfix_str(f"optimality {optimality:.1e}, tol {tol:g}", refresh=False)
-        self._bar.update(n_iter - self._bar.n)
+            self._bar = tqdm(
+                desc=self._name,
+                initial=0 if self._total else round(done),
+                total=self._total,
+                disable=disable,
+                leave=False,
+            )
+        if optimality is not None:
+            self._bar.set_postfix_str(f"optimality {optimality:.1e}, tol {tol:g}", refresh=False)
+        self._bar.update(min(round(done), self._total or done) - self._bar.n)

@@ -16,7 +16,7 @@ from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.users_prox import UsersProx
 from jaxlin.solvers.cholesky import Solved
-from jaxlin.solvers.curvature import Curvature, MatrixFree
+from jaxlin.solvers.curvature import NOISE_MARGIN, Curvature, MatrixFree
 from jaxlin.solvers.fista import Descent, Iterate, fista_step
 
 MAX_ROUNDS = 50
@@ -96,7 +96,7 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
 
     # Try to pass many kinks at once. Going only as far as the first one gains, unless groups bend.
     def shorten(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
-        size = xp.minimum(1.0, xp.maximum(state[1] / 4, reach * (state[1] > reach)))
+        size = xp.minimum(1.0, xp.maximum(state[1] / 4, xp.where(state[1] > reach, reach, 0.0)))
         return model.at(face.slide(size * solved.step)), size
 
     exact, shortest = np.True_, reach
@@ -110,7 +110,9 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
     )
     slack = SLACK * penalty.total_strength + xp.sqrt(curvature.noise * curvature.scale)
     settled = face.free | (abs(penalty.residual(*new)) <= slack)
-    on_course = solved.complete & (reach >= 1) & (size == 1) & settled.all()
+    # A coefficient on the verge of leaving zero may cross it by rounding alone.
+    noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
+    on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
     return _Turn(new, solved._replace(complete=on_course & exact), on_course)
 
 

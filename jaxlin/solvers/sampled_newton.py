@@ -9,6 +9,7 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.solvers.cholesky import ROUGH_PIVOT
 from jaxlin.solvers.newton import Newton, follow_newton, next_damping
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
 from jaxlin.solvers.secant import Secant, UpdatedHessian
@@ -17,7 +18,6 @@ FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an i
 AMPLE = 60  # rows for each parameter, which make a Hessian good enough for any warm-up
 SLOW = 0.4  # steps that shrink by less than this factor show that the Hessian misleads
 STALE = 0.15  # a Hessian is out of date after this relative change in the parameters
-ROUGH_PIVOT = 1e-5  # float32 cannot resolve a smaller pivot
 SAMPLE_PIVOT = 1e-8  # a smaller one suggests that the sample missed the rows that matter
 
 # The fit to the first sample, and then to each larger one, has done its job once its steps are this

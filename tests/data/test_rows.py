@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.tree_util import Partial
 
+from jaxlin.core import threads
 from jaxlin.data import matrix, rows
 from jaxlin.data.block import Frame, unpack
 from tests.support import assert_close
@@ -36,8 +37,8 @@ def laid_out(X, layout, misalignment):
 def small_tiles(monkeypatch):
     monkeypatch.setattr(matrix, "TILE_ELEMENTS", 1024 * P)
     monkeypatch.setattr(matrix, "COPY_ELEMENTS", 512 * P)
-    monkeypatch.setattr(rows, "THREAD_ELEMENTS", 1)
-    monkeypatch.setattr(rows, "THREADS", 3)
+    monkeypatch.setattr(threads, "THREAD_ELEMENTS", 1)
+    monkeypatch.setattr(threads, "THREADS", 3)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])

@@ -1,0 +1,252 @@
+"""``cross_validate``: choosing a strength by how well held-out rows are predicted."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxlin.analysis import plot
+from jaxlin.analysis.folds import Fold, read_folds
+from jaxlin.analysis.leave_one_out import left_out_etas, require_leave_one_out
+from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
+from jaxlin.analysis.scoring import Scorer
+from jaxlin.core.blas import single_threaded_blas
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+from jaxlin.core.status import ConvergenceWarning
+from jaxlin.data.checks import live_rows
+from jaxlin.fitting.diagnosis import about_failure
+from jaxlin.fitting.problem import Problem, read_problem
+from jaxlin.fitting.results import Fit
+from jaxlin.fitting.strengths import Strengths, Table
+from jaxlin.models.model import ModelLike, as_model
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.progress import Progress
+from jaxlin.solvers.solve import Request
+
+ETA_ELEMENTS = 2**21  # held-out etas are scored this many at a time
+JACKKNIFE_GROUPS = 10
+
+
+class CrossValidation(Record):
+    """The result of :func:`cross_validate`. Each array has an entry for each of ``lambdas``."""
+
+    path: Path
+    """The fits to all the data."""
+    mean_loss: NDArray[np.float64]
+    """The weighted mean of the held-out loss, or of the metric."""
+    se: NDArray[np.float64]
+    converged: NDArray[np.bool_]
+    """Whether the fits to all the data and to every fold did."""
+    best_index: int
+    one_se_index: int
+    """The strongest that scores within one standard error of the best."""
+    score_name: str
+
+    @property
+    def lambdas(self) -> NDArray[np.float64]:
+        return self.path.lambdas
+
+    @property
+    def best_lambda(self) -> float:
+        return float(self.lambdas[self.best_index])
+
+    @property
+    def one_se_lambda(self) -> float:
+        return float(self.lambdas[self.one_se_index])
+
+    @property
+    def best(self) -> Fit:
+        return self.path[self.best_index]
+
+    @property
+    def one_se(self) -> Fit:
+        return self.path[self.one_se_index]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the score and its standard error, on ``ax`` or a new figure; return the axes."""
+        chosen = self.best_lambda, self.one_se_lambda
+        return plot.scores(ax, self.lambdas, self.mean_loss, self.se, *chosen, self.score_name)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Cross-validation of {self.path.model} by {self.score_name}: "
+            f"{self.converged.sum()} of {len(self.path)} strengths converged",
+            f"{'lambda':>21}{'columns':>9}{'mean':>13}{'se':>11}",
+        ]
+        for name, k in ("best", self.best_index), ("one_se", self.one_se_index):
+            fit = f"{self.lambdas[k]:>13.6g}{self.path.n_nonzero[k]:>9}"
+            lines.append(f"  {name:<6}{fit}{self.mean_loss[k]:>13.6g}{self.se[k]:>11.3g}")
+        if 0 < self.best_lambda == self.lambdas.min() < self.lambdas.max():
+            lines.append("  The best is the weakest strength tried; a weaker one may do better.")
+        return "\n".join(lines)
+
+
+class _Scores(NamedTuple):
+    mean: Array
+    se: Array
+    converged: Array
+
+
+def cross_validate(
+    model: ModelLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    lambdas: ArrayLike | None = None,
+    folds: Any = 5,
+    seed: int = 0,
+    *,
+    groups: ArrayLike | None = None,
+    metric: Callable[..., Any] | None = None,
+    response: str = "predict",
+    n_lambdas: int = 100,
+    min_ratio: float | None = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    solver: Solver | None = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> CrossValidation:
+    """Fit a :func:`path`, and score each of its strengths on held-out rows.
+
+    A fold's penalty is multiplied by its training rows' share of the weight, so that each strength
+    means what it does on all the data. ``standardize`` sees only those rows.
+
+    Args:
+        folds: how many, dealt at random and stratified for a classifier; or a label for each row,
+            ``(train, test)`` pairs of indices, or a scikit-learn splitter; or ``"alo"``, for
+            approximate leave-one-out from the fits to all the data.
+        seed: for dealing the folds.
+        groups: a label for each row. Rows that share one are held out together.
+        metric: ``metric(y, prediction)``, such as scikit-learn's, in place of the model's loss.
+            It also gets ``sample_weight`` if there are weights. It is maximised if perfect
+            predictions score above the fits', and otherwise minimised.
+        response: the method of a fit that makes the metric's prediction. For two classes,
+            ``"predict_proba"`` gives the second's probability alone.
+        lambdas, and the rest: as for :func:`path`.
+
+    Warns:
+        ConvergenceWarning: if any fit is not a certified minimum. Its strength is not chosen.
+    """
+    model, request = as_model(model), Request(tol, max_iter, False, progress)
+    problem, schema, predictor = read_problem(model, X, y, weights, offset, intercept, standardize)
+    scorer, live = Scorer(problem, predictor, metric, response), _live(problem)
+    alo = isinstance(folds, str) and folds == "alo"
+    if alo and groups is not None:
+        raise ValueError('folds="alo" leaves out single rows, so it cannot keep groups together')
+    if alo:
+        require_leave_one_out(problem)
+    splits = [] if alo else read_folds(folds, seed, groups, problem, X, y)
+
+    with np.errstate(all="ignore"), single_threaded_blas():
+        strengths = read_strengths(problem, solver, request)
+        lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
+        with Progress("cross_validate", progress, len(lams) * (1 + (len(splits) or 1))) as bar:
+            table = strengths.solve(lams, bar)
+            if alo:
+                scores = _leave_one_out(strengths.problem, lams, table, scorer, seed, bar)
+            else:
+                base = problem if problem.standardize else strengths.problem
+                scores = _over_folds(base, splits, lams, solver, request, scorer, bar)
+        path = path_of(strengths, lams, table, model, schema, predictor)
+        cost = -scores.mean if scorer.is_reward(scores.mean, live) else scores.mean
+    converged = scores.converged & path.converged
+    best, one_se = _choose(lams, cost, scores.se, converged)
+    return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
+
+
+def _live(problem: Problem) -> Array:
+    return np.arange(len(problem.X))[live_rows(problem.weights)]
+
+
+def _over_folds(
+    problem: Problem,
+    folds: list[Fold],
+    lams: Array,
+    solver: Solver | None,
+    request: Request,
+    scorer: Scorer,
+    bar: Progress,
+) -> _Scores:
+    """A fold is a set of weights, so X is not copied for it."""
+    weights = scorer.weights(np.arange(len(problem.X)))
+    scores, converged, cause = [], np.ones(len(lams), bool), ""
+    for k, (train, test) in enumerate(folds):
+        own = weights * np.bincount(train, minlength=len(weights))
+        strengths = Strengths(problem._replace(weights=own), solver, request)
+        table = strengths.expanded(strengths.solve(lams * (own.sum() / weights.sum()), bar))
+        scores.append(_held_out(problem, table, test, scorer))
+        converged &= table.status == 0
+        for j in np.flatnonzero(table.status)[: not cause]:
+            cause = f"In fold {k} at lambda={lams[j]:g}: {about_failure(table.answers[j], None)}"
+    if cause:
+        message = f"{(~converged).sum()} of {len(lams)} strengths did not converge in every fold. "
+        warnings.warn(message + cause, ConvergenceWarning, stacklevel=3)
+    sizes = np.array([weights[fold.test].sum() for fold in folds])
+    return _Scores(*_mean_and_se(np.array(scores).T, sizes), converged)
+
+
+def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Array:
+    used = np.flatnonzero(table.coef.any(axis=(0, 1)))
+    X, outputs = problem.X[np.ix_(test, used)].astype(float, copy=False), table.coef.shape[1]
+    step, scores = max(1, ETA_ELEMENTS // (len(test) * outputs)), []
+    for first in range(0, len(table.coef), step):
+        coef, intercept = table.coef[first : first + step], table.intercept[first : first + step]
+        etas = coef[..., used].reshape(intercept.size, len(used)) @ X.T + intercept.reshape(-1, 1)
+        etas = etas.reshape(len(coef), outputs, -1)
+        if problem.offset is not None:
+            etas += problem.offset[test].T
+        scores.append(scorer.scores(etas, test))
+    return np.concatenate(scores)
+
+
+def _leave_one_out(
+    problem: Problem, lams: Array, table: Table, scorer: Scorer, seed: int, bar: Progress
+) -> _Scores:
+    targets, rows = problem.each_target(), _live(problem)
+    coefs, intercepts = (np.split(a, len(targets), axis=1) for a in (table.coef, table.intercept))
+    each = [
+        left_out_etas(t, lams, w, b) for t, w, b in zip(targets, coefs, intercepts, strict=True)
+    ]
+    group = np.random.default_rng(seed).permutation(len(rows)) % JACKKNIFE_GROUPS
+    results = []
+    for parts in zip(*each, strict=True):
+        etas = np.concatenate(parts)[None]
+        if scorer.metric is None:
+            mean, se = _mean_and_se(scorer.losses(etas, rows), scorer.weights(rows))
+        else:  # a metric has no value for one row, so its error is a jackknife's
+            kept = [group != g for g in np.unique(group)]
+            partial = np.array([scorer.scores(etas[..., k], rows[k]) for k in kept])
+            mean, se = scorer.scores(etas, rows), np.sqrt((len(kept) - 1) * partial.var(axis=0))
+        results.append((mean[0], se[0]))
+        bar.advance(1)
+    mean, se = np.array(results).T
+    return _Scores(mean, se, np.ones(len(lams), bool))
+
+
+def _mean_and_se(scores: Array, weights: Array) -> tuple[Array, Array]:
+    """Over the last axis."""
+    mean = np.average(scores, axis=1, weights=weights)
+    variance = np.average((scores - mean[:, None]) ** 2, axis=1, weights=weights)
+    return mean, np.sqrt(variance / (len(weights) - 1))
+
+
+def _choose(lams: Array, cost: Array, se: Array, converged: Array) -> tuple[int, int]:
+    """The best strength and the strongest within a standard error. Ties go to the stronger."""
+    eligible = np.isfinite(cost)
+    if not eligible.any():
+        raise ValueError(
+            "the held-out score is not finite at any strength; check that the loss or metric is "
+            "defined for every prediction"
+        )
+    if (eligible & converged).any():
+        eligible &= converged
+    order = np.argsort(-lams, kind="stable")
+    order = order[eligible[order]]
+    best = order[cost[order].argmin()]
+    return int(best), int(order[(cost[order] <= cost[best] + np.nan_to_num(se[best])).argmax()])

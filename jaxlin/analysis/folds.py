@@ -1,0 +1,94 @@
+"""Which rows each fold of a cross-validation trains on and holds out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.core.arguments import count
+from jaxlin.core.control import Array
+from jaxlin.data.checks import as_array, live_rows, per_row
+from jaxlin.fitting.problem import Problem
+
+
+class Fold(NamedTuple):
+    train: Array
+    """Row numbers, which may repeat."""
+    test: Array
+
+
+def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: Any) -> list[Fold]:
+    """From a number, a label for each row, pairs of indices or a splitter of the user's X and y."""
+    n = len(problem.X)
+    live = np.arange(n)[live_rows(problem.weights)]
+    if isinstance(folds, str):
+        raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
+    if hasattr(folds, "split"):
+        pairs = list(folds.split(X, y) if groups is None else folds.split(X, y, groups))
+    elif not np.iterable(folds):
+        labels = _dealt(count("folds", folds, least=2), seed, groups, problem, live)
+        pairs = _by_label(labels, live)
+    elif groups is not None:
+        raise ValueError(
+            "groups has no effect on folds that are given row by row; drop one of them"
+        )
+    elif (pairs := list(folds)) and np.isscalar(pairs[0]):
+        pairs = _by_label(per_row("folds", as_array("folds", pairs), n)[live], live)
+    if len(pairs) < 1 or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
+        raise ValueError(
+            "folds must be a number, a label for each row, (train, test) pairs or a splitter"
+        )
+    alive = np.zeros(n, bool)
+    alive[live] = True
+    result = [Fold(*(_rows(part, alive, k) for part in pair)) for k, pair in enumerate(pairs)]
+    for k, fold in enumerate(result):
+        _require_classes(problem, fold.train, k)
+    return result
+
+
+def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) -> Array:
+    """Shuffle the rows or groups and deal them out, one class after another."""
+    rng, unit = np.random.default_rng(count("seed", seed)), np.arange(len(live))
+    if groups is not None:
+        groups = per_row("groups", as_array("groups", groups), len(problem.X))
+        unit = np.unique(groups[live], return_inverse=True)[1]
+    order = rng.permutation(unit.max() + 1)
+    if folds > len(order):
+        kind = "rows" if groups is None else "groups"
+        raise ValueError(f"folds is {folds}, but there are only {len(order)} {kind} to hold out")
+    if problem.target.coding is not None:
+        classes = np.empty(len(order))
+        classes[unit] = problem.target.y[live]
+        order = order[np.argsort(classes[order], kind="stable")]
+    return (np.argsort(order) % folds)[unit]
+
+
+def _by_label(labels: Array, live: Array) -> list[Any]:
+    if (labels != labels).any():
+        raise ValueError("folds has a missing label; give each row one")
+    return [(live[labels != label], live[labels == label]) for label in np.unique(labels)]
+
+
+def _rows(index: Any, alive: Array, k: int) -> Array:
+    try:
+        rows = np.arange(len(alive))[np.asarray(index)] if len(index) else np.zeros(0, int)
+    except (IndexError, TypeError):
+        rows = np.zeros((0, 0))
+    if rows.ndim != 1:
+        raise ValueError(
+            f"fold {k} must pick from {len(alive)} rows, by their numbers or by a mask"
+        )
+    if not alive[rows].any():
+        raise ValueError(
+            f"fold {k} has no rows of positive weight to train on, or none to hold out"
+        )
+    return rows[alive[rows]]
+
+
+def _require_classes(problem: Problem, train: Array, k: int) -> None:
+    if (coding := problem.target.coding) is not None:
+        missing = coding.classes[~np.isin(coding.codes, problem.target.y[train])]
+        if len(missing):
+            raise ValueError(
+                f"fold {k} trains on no row of class {missing.tolist()[0]!r}, so it cannot score "
+                "one; each class needs rows in at least two folds"
+            )

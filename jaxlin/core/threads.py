@@ -1,0 +1,29 @@
+"""Sharing a range of rows or columns between threads."""
+
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+# XLA runs one loop over blocks on one core, so each thread launches its own. Measured on two
+# cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
+THREADS = min(os.cpu_count() or 1, 16)
+THREAD_ELEMENTS = 2**17  # less work than a pass over this many does not repay waking a thread
+
+_pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
+
+
+def share(function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
+    """``function(first, stop)`` over ``range(count)``, cut at multiples of ``unit``, in order."""
+    units = -(-count // unit)
+    lanes = max(1, min(THREADS, units, int(work // THREAD_ELEMENTS)))
+    edges = [min(count, units * k // lanes * unit) for k in range(lanes + 1)]
+    mine, *others = itertools.pairwise(edges)
+    quiet = np.errstate(all="ignore")(function)  # the caller's setting is local to its thread
+    futures = [_pool.submit(quiet, *bounds) for bounds in others]
+    return [function(*mine), *(future.result() for future in futures)]

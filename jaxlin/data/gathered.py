@@ -1,0 +1,120 @@
+"""A changing selection of the columns of X, copied out for products with them.
+
+The products are BLAS's, because XLA would compile again for each number of columns.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlin.core.control import Array
+from jaxlin.core.threads import share
+from jaxlin.data.checks import live_rows, require_finite
+from jaxlin.data.columns import exact_moments, robust_centre
+
+PANEL_ELEMENTS = 2**17  # a panel stays in L2 while it is transposed or converted
+
+
+class Gathered:
+    """Centred and scaled columns, over the rows of positive weight. Column p is the intercept's."""
+
+    def __init__(self, X: NDArray[Any], weights: Array | None, intercept: bool) -> None:
+        self.X, self.intercept, self._all_weights = X, intercept, weights
+        self.rows = live_rows(weights)
+        self.weights = None if weights is None else weights[self.rows]
+        n, width = len(X if self.weights is None else self.weights), X.shape[1] + intercept
+        self.centre, self.scale = np.zeros(width), np.ones(width)
+        """Known for the columns that have been held."""
+        self.held = np.zeros(0, np.intp)
+        self._buffer = np.empty((width, n))  # pages that are never written take no memory
+
+    @property
+    def values(self) -> Array:
+        """One row for each of the columns ``held``."""
+        return self._buffer[: len(self.held)]
+
+    def hold(self, wanted: Array) -> None:
+        """Hold the columns marked, moving as few as possible."""
+        count, wanted = int(np.count_nonzero(wanted)), wanted.copy()
+        held = np.append(self.held, np.full(max(0, count - len(self.held)), -1))
+        staying = (held >= 0) & wanted[held]
+        wanted[held[staying]] = False
+        vacant, movers = np.flatnonzero(~staying[:count]), count + np.flatnonzero(staying[count:])
+        filled, vacant = vacant[: len(movers)], vacant[len(movers) :]
+        self._buffer[filled], held[filled] = self._buffer[movers], held[movers]
+        held[vacant] = columns = np.flatnonzero(wanted)
+        self.held = held[:count]
+        if len(columns) and columns[-1] == self.X.shape[1]:
+            self._buffer[vacant[-1]] = 1
+            vacant, columns = vacant[:-1], columns[:-1]
+        if len(columns):
+            self._fetch(vacant, columns)
+
+    def _fetch(self, slots: Array, columns: Array) -> None:
+        X, buffer, n = self.X, self._buffer, self._buffer.shape[1]
+
+        def copy(first: int, stop: int) -> None:
+            step = max(64, PANEL_ELEMENTS // 4 // len(columns))
+            for start in range(first, stop, step):
+                part = slice(start, min(start + step, stop))
+                if isinstance(self.rows, slice):
+                    buffer[slots, part] = X[part].T[columns]
+                else:
+                    rows = self.rows[part]
+                    buffer[slots, part] = X[rows[0] : rows[-1] + 1].T[columns][:, rows - rows[0]]
+
+        def normalise(first: int, stop: int) -> None:
+            step = max(1, PANEL_ELEMENTS // n)
+            for start in range(first, stop, step):
+                part = slice(start, min(start + step, stop))
+                panel = buffer[slots[part]]
+                mean, sd, _ = exact_moments(panel.T, slice(None), self.weights)
+                if not np.isfinite(sd).all():
+                    require_finite("X", X, self._all_weights)
+                    raise ValueError("X has values too large to square; rescale its columns")
+                if self.intercept:
+                    self.centre[columns[part]] = centre = robust_centre(panel.T, None, mean)
+                    panel -= centre[:, None]
+                else:
+                    sd = np.hypot(mean, sd)
+                self.scale[columns[part]] = scale = np.where(sd > 0, sd, 1.0)
+                panel *= 1 / scale[:, None]
+                buffer[slots[part]] = panel
+
+        share(copy, n, 4 * n * len(columns))
+        share(normalise, len(columns), 2 * n * len(columns))
+
+    def pull_all(self, slopes: Array) -> Array:
+        """``slopes @ X`` for all columns in their own units, centred if there is an intercept."""
+        X, (n, p) = self.X, self.X.shape
+        if self.intercept:  # centring the slopes is centring the columns
+            weights = np.ones(slopes.shape[1]) if self.weights is None else self.weights
+            slopes = slopes - np.outer(slopes.sum(axis=1) / weights.sum(), weights)
+        if not isinstance(self.rows, slice):
+            slopes, live = np.zeros((len(slopes), n)), slopes
+            slopes[:, self.rows] = live
+        pulled = np.zeros((len(slopes), p + self.intercept))
+        direct = X.dtype == np.float64 and X.flags.forc and X.flags.aligned
+
+        def by_columns(first: int, stop: int) -> None:
+            np.matmul(slopes, X[:, first:stop], out=pulled[:, first:stop])
+
+        def by_rows(first: int, stop: int) -> Array:
+            step, total = n if direct else max(16, PANEL_ELEMENTS // max(p, 1)), 0.0
+            for start in range(first, stop, step):
+                part = slice(start, min(start + step, stop))
+                total += slopes[:, part] @ np.asarray(X[part], float, None if direct else "C")
+            return total
+
+        if direct and p > n:
+            share(by_columns, p, X.size)
+        else:
+            pulled[:, :p] = sum(share(by_rows, n, X.size))
+        if np.isfinite(slopes.sum()) and not np.isfinite(pulled.sum()):
+            require_finite("X", X, self._all_weights)
+            if not isinstance(self.rows, slice):  # a row of weight zero may hold anything
+                self.X, slopes = X[self.rows], slopes[:, self.rows]
+                self.rows, self._all_weights = slice(None), self.weights
+                return self.pull_all(slopes)
+        return pulled

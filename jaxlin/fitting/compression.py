@@ -1,0 +1,91 @@
+"""A quadratic loss on tall data, solved with one row for each column.
+
+Its objective depends on the data only through one Gram matrix, whose Cholesky factor then serves as
+the data. That squares the condition number, so it is done only where digits are to spare.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlin.core.control import Array
+from jaxlin.core.threads import share
+from jaxlin.data.checks import live_rows
+from jaxlin.fitting.problem import Problem
+from jaxlin.fitting.target import Target
+from jaxlin.models.loss import Loss
+from jaxlin.objectives.by_row import curvatures_at, slopes_at
+from jaxlin.objectives.row_loss import RowLoss
+
+MAX_COLUMNS = 1500  # with more, the Gram matrix of a working set is usually far cheaper
+LEAST_PIVOT = 1e-6  # of a column's square, which must lie outside the span of those before it
+PANEL_ELEMENTS = 2**17
+
+
+def _parabola(eta: Array, y: Array, constant: Array) -> Array:
+    return (eta - y) ** 2 / 2 + constant
+
+
+class Compression(NamedTuple):
+    problem: Problem
+    """It has the same objective, with the intercept minimised out."""
+    intercept: Array
+    """The best intercept is ``intercept[:-1] @ coef + intercept[-1]``."""
+
+
+def compressed(problem: Problem) -> Compression | None:
+    """For one target. None unless it is both exact and worth while."""
+    (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
+    y, weights, offset = problem.observed.map(lambda values: values[live])
+    if loss.shape or not 0 < p <= min(MAX_COLUMNS, len(y) / 2) or not loss.is_quadratic(y):
+        return None
+    weights = np.ones(len(y)) if weights is None else weights
+    eta = np.zeros(len(y)) if offset is None else offset
+    curvatures = weights * curvatures_at(loss, eta, y)
+    if not curvatures.min() > 0:
+        return None
+    level = problem.intercept * -(weights @ slopes_at(loss, eta, y)[1]) / curvatures.sum()
+    values, slopes = slopes_at(loss, eta + level, y)
+    roots, residuals = np.zeros(n), np.zeros(n)
+    roots[live], residuals[live] = np.sqrt(curvatures), weights * slopes / curvatures
+    sample = np.sort(problem.X[np.arange(n)[live][:: len(y) // 9 + 1]].astype(float), axis=0)
+    centre = problem.intercept * sample[len(sample) // 2]
+
+    gram, first = _gram(problem.X, centre, residuals, roots), 1 - problem.intercept
+    kept = first + np.flatnonzero(gram.diagonal()[first:] != 0)  # a constant column has no square
+    unit = gram.diagonal()[kept] ** -0.5
+    upper, failed = lapack.dpotrf(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
+    if failed or p + 1 not in kept[1:] or not upper.diagonal().min() ** 2 > LEAST_PIVOT:
+        return None
+    factor = np.zeros((len(kept), p + 2))
+    factor[:, kept] = upper / unit
+    rows, intercept = factor[int(problem.intercept) :], np.zeros(p + 1)
+    if problem.intercept:
+        intercept = np.append(-centre, level) - factor[0, 1:] / factor[0, 0]
+    constant = (weights @ values - gram[-1, -1] / 2) / len(rows)
+    parabola = RowLoss(Loss(_parabola, "parabola", settings=(constant,), pure=True), ())
+    X, target = np.ascontiguousarray(rows[:, 1:-1]), Target(parabola, -rows[:, -1])
+    return Compression(Problem(X, target, None, None, problem.penalty, False, False), intercept)
+
+
+def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
+    """Of ``[1, X - centre, residuals]``, with each row times its root."""
+    (n, p), even = X.shape, np.ptp(roots) == 0
+    step = max(512, PANEL_ELEMENTS // p)
+
+    def lane(first: int, stop: int) -> Array:
+        buffer = np.empty((step, p + 2), order="F" if X.flags.f_contiguous else "C")
+        total = np.zeros((p + 2, p + 2))
+        for start in range(first, stop, step):
+            rows = slice(start, min(start + step, stop))
+            panel = buffer[: rows.stop - start]
+            np.subtract(X[rows], centre, out=panel[:, 1:-1])
+            panel[:, 0], panel[:, -1] = 1, residuals[rows]
+            if not even:
+                panel[roots[rows] == 0] = 0
+                panel *= roots[rows, None]
+            total += panel.T @ panel
+        return total
+
+    return sum(share(lane, n, X.size * (1 + p / 32))) * (roots[0] ** 2 if even else 1.0)

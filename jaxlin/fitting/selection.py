@@ -1,0 +1,111 @@
+"""A problem on any selection of its parameters, and the way back to the user's units."""
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.data.columns import column_moments
+from jaxlin.data.gathered import Gathered
+from jaxlin.data.matrix import Matrix
+from jaxlin.fitting.problem import Problem
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.linear import target_sizes
+from jaxlin.objectives.penalty_parts import Parts, penalty_parts
+from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.solvers.solutions import Solutions
+
+
+def declared_parts(problem: Problem, intercept: bool | None = None) -> Parts:
+    """The penalty as a function of the user's coefficients, and of an intercept if there is one."""
+    units: Array = 1.0
+    if problem.standardize:
+        sd = column_moments(Matrix(problem.X, compact=False), problem.weights, exact=True).sd
+        units = np.where(sd > 0, sd, 1.0)
+    shape = problem.shape if intercept is None else problem.shape._replace(intercept=intercept)
+    return penalty_parts(problem.penalty, shape, units)
+
+
+class Selection:
+    """For one target. Its objectives hold ``l1``, ``group_l1``, ``bounds`` and ``l2`` only.
+
+    Columns are centred and scaled as they are selected, so those that never are cost no time.
+    """
+
+    def __init__(self, problem: Problem, parts: Parts | None = None) -> None:
+        self.problem, self.shape = problem, problem.shape
+        self.parts = smooth, kinks = parts or declared_parts(problem)
+        self.columns = Gathered(problem.X, problem.weights, problem.intercept)
+        self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
+        self.penalised = np.zeros(self.shape.size, bool) if kinks is None else kinks.zeroed()
+        self.kinks = kinks if isinstance(kinks, Kinks) else Kinks(1.0 * self.penalised)
+        self.rest = self.kinks.feasible(np.zeros(self.shape.size))
+        self.always = ~self.penalised | (self.rest != 0)
+        """Marks the parameters that no kink holds at zero."""
+        self._ridge = self.shape.spread(0.0 if smooth is None else smooth.ridge[: self.shape.p])
+        self._sizes, self._shiftless = (
+            target_sizes(y, offset),
+            problem.target.loss.ignores_shifts(y),
+        )
+        self.quadratic = problem.target.loss.is_quadratic(y)
+
+    @property
+    def shrinks_others(self) -> bool:
+        """Whether a smooth term acts on coefficients that have no kink."""
+        smooth, others = self.parts.smooth, ~self.penalised[: self.shape.p]
+        if smooth is None:
+            return False
+        return bool((smooth.ridge[: self.shape.p][others] if smooth.is_ridge else others).any())
+
+    def needed(self, marked: Array) -> Array:
+        """The least selection that holds the parameters marked."""
+        groups = self.kinks.groups
+        return self.always | (marked if groups is None else groups.sums(1.0 * marked) > 0)
+
+    def restrict(self, chosen: Array) -> tuple[Array, Restricted]:
+        """The numbers of the parameters marked, and the objective in them at a strength of 1."""
+        table, columns = chosen.reshape(-1, self.shape.width), self.columns
+        columns.hold(table.any(axis=0))
+        output, slot = np.nonzero(table[:, columns.held])
+        column = columns.held[slot]
+        entries, scale = output * self.shape.width + column, columns.scale[column]
+        return entries, Restricted(
+            smooth=SmoothPenalty(self._ridge[entries] / scale / scale, len(entries)),
+            nonsmooth=self.kinks.take(entries).rescaled(scale),
+            loss=self.problem.target.loss,
+            observed=self.observed,
+            sizes=self._sizes,
+            columns=columns,
+            output=output,
+            slot=slot,
+            shiftless=self._shiftless,
+            quadratic=self.quadratic,
+        )
+
+    def inward(self, x: Array, entries: Array, objective: Restricted) -> Array:
+        """For each row of ``x``."""
+        x = x[:, entries]
+        x = x * self.columns.scale[objective.column] + self._shift(x, objective)
+        return objective.centred(objective.feasible(x))
+
+    def outward(self, found: Solutions, entries: Array, objective: Restricted) -> Solutions:
+        def spread(values: Array) -> Array:
+            x = np.zeros((*values.shape[:-1], self.shape.size))
+            x[..., entries] = values
+            return x
+
+        coef = objective.centred(found.x) / self.columns.scale[objective.column]
+        x = spread(objective.centred(coef - self._shift(coef, objective)))
+        exact = found.exact.copy()
+        for k in np.flatnonzero(found.status == Status.NO_MINIMUM.value):
+            newton = exact[k].newton  # its step shows which parameters diverge
+            exact[k] = exact[k]._replace(newton=newton._replace(direction=spread(newton.direction)))
+        return found._replace(x=self.kinks.snapped(x), exact=exact)
+
+    def _shift(self, coef: Array, objective: Restricted) -> Array:
+        """What centring the columns adds to the intercepts."""
+        shift, column = np.zeros_like(coef), objective.column
+        if self.shape.intercept:
+            owners = objective.output[:, None] == np.arange(objective.outputs)
+            shift[:, column == self.shape.p] = (coef * self.columns.centre[column]) @ owners
+        return shift

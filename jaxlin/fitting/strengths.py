@@ -1,0 +1,165 @@
+"""Fits at a falling sequence of multiples of the penalty, each started from those before."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.fitting import choice, grid
+from jaxlin.fitting.compression import compressed
+from jaxlin.fitting.problem import Problem
+from jaxlin.fitting.reduction import Reduction
+from jaxlin.fitting.routes import Answer, solve_problem
+from jaxlin.fitting.selection import Selection, declared_parts
+from jaxlin.fitting.sparse_fit import as_fitted
+from jaxlin.fitting.windows import windows
+from jaxlin.fitting.working_sets import Sparse, empty_fit
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.progress import Progress
+from jaxlin.solvers.solve import Request
+
+# Steps from a shared Hessian converge only linearly, so they need a tighter tolerance than Newton's
+# for six digits. On large data, 1e-8 in the objective is enough, and takes half the passes.
+SMALL_TOL = 1e-7
+LARGE_ELEMENTS, LARGE_TOL = 10**6, 1e-4
+
+
+class Table(NamedTuple):
+    """Each field has an entry for each strength."""
+
+    coef: Array
+    """Of shape (strengths, outputs or targets, p)."""
+    intercept: Array
+    objective: Array
+    status: Array
+    n_iter: Array
+    optimality: Array
+    answers: Array
+    """The :class:`Answer` for a strength that failed or was fitted alone, and otherwise None."""
+
+    @staticmethod
+    def blank(count: int, rows: int, p: int) -> "Table":
+        return Table(
+            coef=np.zeros((count, rows, p)),
+            intercept=np.zeros((count, rows)),
+            objective=np.zeros(count),
+            status=np.zeros(count, int),
+            n_iter=np.zeros(count, int),
+            optimality=np.zeros(count),
+            answers=np.full(count, None),
+        )
+
+    def put(self, k: int, answer: Answer) -> None:
+        self.coef[k], self.intercept[k] = answer.coef, answer.intercept
+        self.objective[k], status, self.n_iter[k], self.optimality[k] = answer.summary
+        self.status[k], self.answers[k] = status.value, answer.without_data()
+
+
+class _Prepared(NamedTuple):
+    """One target."""
+
+    selection: Selection
+    empty: Sparse
+    intercept: Array | None
+    """As in a compression, if the data are compressed."""
+
+
+class Strengths:
+    """A problem whose penalty is to be multiplied, with what the grid and the fits share."""
+
+    def __init__(self, problem: Problem, solver: Solver | None, request: Request) -> None:
+        self._named, self._request = solver, request._replace(progress=False)
+        self.solver = solver or choice.exact_newton(problem.penalty)
+        self._options, self._tall = (
+            self._request.options(self.solver),
+            len(problem.X) > problem.shape.p,
+        )
+        if solver is None and request.tol is None:
+            tol = LARGE_TOL if problem.X.size > LARGE_ELEMENTS else SMALL_TOL
+            self._options = self._options._replace(tol=tol)
+        reducible = choice.is_open(solver) and Reduction.applies(problem)
+        self._reduction = Reduction.of(problem) if reducible else None
+        self.problem = self._reduction.problem if self._reduction else problem
+        self._in_windows = solver is None and choice.suits_windows(self.problem)
+        self._targets = self.problem.each_target()
+        self._prepared = functools.lru_cache(1)(
+            functools.partial(_prepare, self._targets, self._in_windows)
+        )
+
+    def default_range(self) -> tuple[float, float]:
+        """The strongest and the weakest strength of the default grid."""
+        prepared = map(self._prepared, range(len(self._targets)))
+        ranges = [grid.default_range(each.selection, each.empty, self._tall) for each in prepared]
+        return max(top for top, _ in ranges), max(bottom for _, bottom in ranges)
+
+    def solve(self, lams: Array, bar: Progress) -> Table:
+        """For ``lams`` in any order, in the coordinates of ``self.problem``."""
+        falling, place = np.unique(-lams, return_inverse=True)
+        falling, problem = 0.0 - falling, self.problem
+        table = Table.blank(len(falling), math.prod(problem.target.outputs), problem.shape.p)
+        alone = np.ones(len(falling), bool)
+        targets, positive = range(len(self._targets)), falling[falling > 0]
+        if self._in_windows and all(
+            self._solve_in_windows(k, positive, table, bar) for k in targets
+        ):
+            # A single fit can find better coordinates, unless a kink ties it to the columns.
+            alone = (falling == 0) | (problem.penalty.is_ridge & (table.status > 0))
+        for k in np.flatnonzero(alone).tolist():
+            usable, start = np.flatnonzero(table.status[:k] <= Status.STALLED.value), None
+            if len(usable):
+                start = np.column_stack([table.coef[usable[-1]], table.intercept[usable[-1]]])
+            own = problem._replace(penalty=falling[k] * problem.penalty, start=start)
+            table.put(k, solve_problem(own, self._named, self._request))
+            bar.advance(1)
+        in_order = np.array_equal(place, np.arange(len(lams)))
+        return table if in_order else Table(*(field[place] for field in table))
+
+    def expanded(self, table: Table) -> Table:
+        """In the coordinates of the problem that was given."""
+        if self._reduction is None:
+            return table
+        count, rows, p = table.coef.shape
+        coef, intercept = self._reduction.outward(
+            table.coef.reshape(-1, p), table.intercept.ravel()
+        )
+        return table._replace(
+            coef=coef.reshape(count, rows, -1), intercept=intercept.reshape(count, rows)
+        )
+
+    def _solve_in_windows(self, target: int, lams: Array, table: Table, bar: Progress) -> bool:
+        """False if even the empty model has no minimum to start from."""
+        selection, empty, intercept = self._prepared(target)
+        if not empty.solutions.converged[0]:
+            return False
+        shape, first = selection.shape, 0
+        outputs = math.prod(shape.outputs)
+        own = slice(target * outputs, (target + 1) * outputs)
+        for found in windows(selection, empty, lams, self._options):
+            run, x = slice(first, first + len(found.x)), found.x.reshape(len(found.x), outputs, -1)
+            table.coef[run, own] = x[..., : shape.p]
+            if intercept is not None:
+                table.intercept[run, own] = x @ intercept[:-1] + intercept[-1]
+            elif shape.intercept:
+                table.intercept[run, own] = x[..., -1]
+            for k in np.flatnonzero(found.status > table.status[run]).tolist():
+                fitted = as_fitted(shape, found.one(k))
+                table.answers[first + k] = Answer.of([fitted], self.solver, self._options)
+            table.objective[run] += found.objective
+            for name in "status", "n_iter", "optimality":
+                worst = getattr(table, name)[run]
+                np.maximum(worst, getattr(found, name), out=worst)
+            first = run.stop
+            bar.advance(len(x) / len(self._targets))
+        return True
+
+
+def _prepare(targets: list[Problem], compress: bool, target: int) -> _Prepared:
+    problem = targets[target]
+    if compress and (compression := compressed(problem)):
+        selection = Selection(compression.problem, declared_parts(problem, intercept=False))
+        return _Prepared(selection, empty_fit(selection, 1.0), compression.intercept)
+    selection = Selection(problem)
+    return _Prepared(selection, empty_fit(selection, 1.0), None)

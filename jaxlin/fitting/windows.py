@@ -1,0 +1,71 @@
+"""A path for one target, a few neighbouring strengths at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.fitting.selection import Selection
+from jaxlin.fitting.working_sets import Sparse, solve_on_working_sets
+from jaxlin.solvers.proximal_model import SLACK
+from jaxlin.solvers.shared_model import LANES, SIZES
+from jaxlin.solvers.solutions import Solutions
+from jaxlin.solvers.solve import Options
+
+WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
+QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
+LOOKBACK = 4  # strengths over which a trend is taken
+MAX_REACH = 4  # how many times as far it is carried forward
+
+
+class _Known(NamedTuple):
+    lam: float
+    x: Array
+    gradient: Array | None
+
+
+def windows(
+    selection: Selection, empty: Sparse, lams: Array, options: Options
+) -> Iterator[Solutions]:
+    """For consecutive runs of ``lams``, which fall, starting from the ``empty`` fit."""
+    assert empty.gradients is not None
+    known, first = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])], 0
+    fixed = selection.penalised.any() and not (selection.shrinks_others or selection.rest.any())
+    if fixed:  # then it is the answer at every great strength
+        top = selection.kinks.pressure(empty.gradients[0])[selection.penalised].max()
+        if first := int((lams * (1 + SLACK) >= top).sum()):
+            known = [known[0]._replace(lam=top)]
+            yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
+    while first < len(lams):
+        whole = known[-1].gradient is None or selection.shape.size <= SIZES[0]
+        if selection.quadratic and whole:
+            window = lams[first : first + QUADRATIC_WINDOW]
+        else:
+            window = lams[first : first + LANES]
+            window = window[window >= WINDOW_RATIO * window[0]]
+        x, pressure = _predicted(selection, known[0], known[-1], window)
+        found, gradients = solve_on_working_sets(selection, window, x, pressure, options, LANES)
+        for k in np.flatnonzero(found.converged)[-LOOKBACK:]:
+            known.append(_Known(window[k], found.x[k], None if gradients is None else gradients[k]))
+        known, first = known[-LOOKBACK:], first + len(window)
+        yield found
+
+
+def _predicted(
+    selection: Selection, earlier: _Known, last: _Known, window: Array
+) -> tuple[Array, Array]:
+    """Starts for a window and the pressure at its end, extrapolated from two solutions."""
+    x, gradient = np.tile(last.x, (len(window), 1)), last.gradient
+    if 1.001 * last.lam < earlier.lam < np.inf:
+        reach = (np.sqrt(last.lam) - np.sqrt(window)) / (np.sqrt(earlier.lam) - np.sqrt(last.lam))
+        moving = np.flatnonzero(last.x)
+        now = last.x[moving]
+        guess = now + np.outer(reach.clip(max=MAX_REACH), now - earlier.x[moving])
+        x[:, moving] = np.where(selection.penalised[moving] & (guess * now < 0), 0.0, guess)
+        if gradient is not None and earlier.gradient is not None:
+            reach = min((last.lam - window[-1]) / (earlier.lam - last.lam), MAX_REACH)
+            gradient = gradient + reach * (gradient - earlier.gradient)
+    if gradient is None:
+        return x, np.full(x.shape[1], np.inf)
+    return x, selection.kinks.pressure(gradient, window[-1])

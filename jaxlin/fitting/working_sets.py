@@ -1,0 +1,124 @@
+"""Sparse fits on a few of the columns at a time, certified on all of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.fitting import starts
+from jaxlin.fitting.selection import Selection
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.solvers.many_strengths import solve_strengths
+from jaxlin.solvers.newton import Newton
+from jaxlin.solvers.proximal_model import SLACK
+from jaxlin.solvers.shared_model import SIZES, padded_size
+from jaxlin.solvers.solutions import Solutions
+from jaxlin.solvers.solve import History, Options, Solution
+
+CANDIDATE = 0.95  # a parameter under this much of the pressure that would move it joins the set
+RESERVE = 0.8  # and one under this much does if the padding leaves room
+ROUGH_TOL = 0.1  # for a set that is known to lack parameters
+MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
+EXACT = Options(Newton.default_tol, Newton.default_max_iter)
+
+
+class Sparse(NamedTuple):
+    """Solutions in the user's units: for each output, coefficients and then any intercept."""
+
+    solutions: Solutions
+    gradients: Array | None
+    """Of the loss, for all parameters, unless all were in the working set."""
+
+
+def empty_fit(selection: Selection, lam: float) -> Sparse:
+    """The fit with every parameter that has a kink at rest."""
+    entries, objective = selection.restrict(selection.always)
+    kinks, pinned = objective.nonsmooth, selection.penalised[entries]
+    rest = kinks.feasible(np.zeros(len(entries)))
+    box = kinks.box and (np.where(pinned, rest, kinks.box[0]), np.where(pinned, rest, kinks.box[1]))
+    objective = objective.replace(nonsmooth=Kinks(0 * rest, box))
+
+    def run(x: Array) -> Solution:
+        return solve_strengths(objective, np.array([lam]), x[None], EXACT, np.zeros(1, int), 0).one(
+            0
+        )
+
+    constant = 1.0 * (objective.column == selection.shape.p)
+    levels = starts.Levels(constant, objective.output, selection.observed)
+    solution = starts.recovered(run(starts.cold_start(objective, levels)), run, objective, levels)
+    found = Solutions.unsolved(np.zeros((1, len(entries))))
+    found.put_one(0, solution._replace(objective=solution.objective + lam * kinks(rest)))
+    return Sparse(selection.outward(found, entries, objective), objective.all_gradients(found.x))
+
+
+def assessed(selection: Selection, x: Array) -> Sparse:
+    """The objective and the gradient at any point."""
+    entries, objective = selection.restrict(selection.needed(x != 0))
+    found = Solutions.unsolved(selection.inward(x[None], entries, objective))
+    found.objective[0] = objective.total(objective.evaluate(found.x[0]))
+    return Sparse(selection.outward(found, entries, objective), objective.all_gradients(found.x))
+
+
+def solve_on_working_sets(
+    selection: Selection, lams: Array, x: Array, pressure: Array, options: Options, lanes: int
+) -> Sparse:
+    """From a row of ``x`` for each strength, and a guess at the ``pressure`` at the weakest.
+
+    Each round solves on one set. A strength goes round again if a parameter outside would move.
+    """
+    found, todo = Solutions.unsolved(x), np.arange(len(lams))
+    gradients = np.empty(x.shape)
+    while len(todo):
+        chosen, lacking = _choose(selection, found.x[todo].any(axis=0), pressure)
+        entries, objective = selection.restrict(chosen)
+        wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
+        start, used = selection.inward(found.x[todo], entries, objective), found.n_iter[todo]
+        inner = solve_strengths(objective, lams[todo], start, wanted, used, lanes)
+        if options.history and found.exact[0]:
+            inner.exact[0] = inner.exact[0]._replace(
+                history=_joined(found.exact[0], inner.exact[0])
+            )
+        found.put(todo, selection.outward(inner, entries, objective))
+        if chosen.all():
+            return Sparse(found, None)
+
+        gradients[todo] = latest = objective.all_gradients(inner.x)
+        pressures = selection.kinks.pressure(latest, lams[todo, None])
+        pressure = pressures.max(axis=0)
+        pressures[:, entries] = 0
+        excess = pressures.max(axis=1) - 1
+        unfinished = inner.converged & (lacking | ~(excess <= SLACK))
+        todo = todo[unfinished]
+        found.status[todo] = Status.MAX_ITER.value
+        found.optimality[todo] = np.maximum(inner.optimality, excess)[unfinished]
+        found.n_iter[todo] += (inner.n_iter == used)[unfinished]  # so that the rounds must end
+        todo = todo[found.n_iter[todo] < options.max_iter]
+    return Sparse(found, gradients)
+
+
+def _choose(selection: Selection, support: Array, pressure: Array) -> tuple[Array, bool]:
+    """The next working set, and whether it lacks parameters that are under pressure to move."""
+    chosen, size = selection.needed(support), selection.shape.size
+    count, others = int(chosen.sum()), np.flatnonzero((pressure > RESERVE) & ~chosen)
+    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[0] - count))
+    if size <= SIZES[0] or count + wanted > MOST * size:
+        return np.ones(size, bool), False
+    room = padded_size(count + wanted) - count
+    if room < len(others):
+        ranked = -np.partition(-pressure[others], room)
+        taken = pressure[others] > ranked[room]  # a group has one pressure, so none is cut in two
+        chosen[others[taken] if taken.any() else others[np.argsort(-pressure[others])[:room]]] = (
+            True
+        )
+    else:
+        chosen[others] = True
+    chosen = selection.needed(chosen)
+    return chosen, bool((pressure[others] > 1)[~chosen[others]].any())
+
+
+def _joined(first: Solution, second: Solution) -> History:
+    assert first.history is not None and second.history is not None
+    return History(
+        *(np.append(a, b[1:]) for a, b in zip(first.history, second.history, strict=True))
+    )

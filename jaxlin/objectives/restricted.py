@@ -1,0 +1,214 @@
+"""A linear model with all but a working set of its parameters held at zero."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.threads import share
+from jaxlin.data.gathered import Gathered
+from jaxlin.data.rows import Observed
+from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.by_row import CAPACITY, curvatures_at, slopes_at
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.linear import greatest_spread
+from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
+
+DENSE_PARAMETERS = 4096
+GRAM_ELEMENTS = 2**18  # a weighted panel of this size stays in L2
+
+
+class Restricted(Objective):
+    """The parameters are coefficients of the columns that ``columns`` holds now.
+
+    Methods that take several points take one in each row.
+    """
+
+    smooth: SmoothPenalty
+    """A ridge."""
+    nonsmooth: Kinks
+    loss: RowLoss
+    observed: Observed
+    """For the rows of positive weight."""
+    sizes: Array
+    columns: Gathered
+    output: Array
+    """The output of each parameter, in rising order."""
+    slot: Array
+    """Its row in ``columns.values``."""
+    shiftless: bool
+    """Whether adding one number to all outputs leaves the loss unchanged."""
+    quadratic: bool
+
+    def at(self, lam: float) -> "Restricted":
+        return self.replace(smooth=self.smooth.times(lam), nonsmooth=self.nonsmooth.times(lam))
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.loss.shape)
+
+    @property
+    def column(self) -> Array:
+        return self.columns.held[self.slot]
+
+    def evaluate(self, x: Array) -> Point:
+        (value,), (gradient,) = self.losses(x[None])
+        ridge = self.smooth.ridge
+        return Point(x, value + ridge @ x**2, gradient + 2 * ridge * x)
+
+    def losses(self, points: Array) -> tuple[Array, Array]:
+        """The value and gradient at each point, without the penalty."""
+        theta, Z = self._theta(points), self.columns.values
+
+        def lane(first: int, stop: int) -> tuple[Array, Array]:
+            total, pulled = 0.0, 0.0
+            for rows in _runs(first, stop, max(64, CAPACITY // len(theta))):
+                values, slopes = self._slopes(theta, rows)
+                total, pulled = total + values.sum(axis=1), pulled + slopes @ Z[:, rows].T
+            return total, pulled
+
+        values, pulled = map(sum, zip(*self._share(lane, len(theta)), strict=True))
+        return values, self._entries(pulled)
+
+    def all_gradients(self, points: Array) -> Array:
+        """The gradient of the loss at each point, for every column of X in its own units."""
+        theta = self._theta(points)
+        parts = self._share(lambda *rows: self._slopes(theta, slice(*rows))[1], len(theta))
+        pulled = self.columns.pull_all(np.hstack(parts)).reshape(self.outputs, len(points), -1)
+        return pulled.transpose(1, 0, 2).reshape(len(points), -1)
+
+    def hessian(self, x: Array) -> Array:
+        hessian = self.gram(self.curvatures(x))
+        np.einsum("ii->i", hessian)[:] += 2 * self.smooth.ridge
+        return self.lent(hessian, self.nonsmooth.shiftable)
+
+    def curvatures(self, x: Array) -> Array:
+        """Each row's weighted Hessian in eta, with the rows on the last of three axes."""
+        eta = self.eta(x[None]).reshape(*self.loss.shape, -1)
+        curvatures = curvatures_at(self.loss, eta, self.observed.y)
+        return self._weighted(curvatures.reshape(self.outputs, self.outputs, -1))
+
+    def gram(self, curvatures: Array, dtype: Any = np.float64) -> Array:
+        """The Hessian of the loss, from its rows' ``curvatures``."""
+        Z, size = self.columns.values, len(self.slot)
+        if not size:
+            return np.zeros((0, 0), dtype)
+        edges = np.searchsorted(self.output, np.arange(self.outputs + 1))
+        symmetric = self.outputs == 1 and curvatures.min() >= 0  # halves the work
+        factors = (np.sqrt(curvatures) if symmetric else curvatures).astype(dtype)
+
+        def lane(first: int, stop: int) -> Array:
+            total = np.zeros((size, size), dtype)
+            for rows in _runs(first, stop, max(1024, GRAM_ELEMENTS // size)):
+                if symmetric:
+                    panel = np.multiply(Z[:, rows], factors[0, :, rows], dtype=dtype)
+                    total += panel @ panel.T
+                    continue
+                panel = Z[:, rows].astype(dtype)[self.slot]
+                for k, (low, high) in enumerate(itertools.pairwise(edges)):
+                    weighted = factors[k, self.output[low:], rows]
+                    weighted *= panel[low:]
+                    total[low:high, low:] += panel[low:high] @ weighted.T
+            return total
+
+        total, *others = share(lane, Z.shape[1], Z.shape[1] * size * (1 + size / 64))
+        for other in others:
+            total += other
+        return total if symmetric else np.triu(total) + np.triu(total, 1).T
+
+    def lent(self, hessian: Array, marked: Array) -> Array:
+        """Lend curvature to the shift of a column over all outputs, if they are all marked."""
+        if self.shiftless:
+            whole = self._whole(marked)
+            size = abs(hessian[whole, whole]).mean(axis=1) / self.outputs
+            hessian[whole[:, :, None], whole[:, None, :]] += size[:, None, None]
+        return hessian
+
+    def centred(self, x: Array) -> Array:
+        """``x`` with what the objective leaves free summing to zero over the outputs."""
+        if self.shiftless:
+            x, whole = x.copy(), self._whole(self.nonsmooth.shiftable)
+            x[..., whole] -= x[..., whole].mean(axis=-1, keepdims=True)
+        return x
+
+    def _whole(self, marked: Array) -> Array:
+        """A row of parameters for each column that has all its outputs among those marked."""
+        table = np.full((len(self.columns.held), self.outputs), -1)
+        table[self.slot[marked], self.output[marked]] = np.flatnonzero(marked)
+        return table[(table >= 0).all(axis=1)]
+
+    def curvature_products(self, x: Array) -> tuple[Any, Array]:
+        """The product with the Hessian at ``x``, and its diagonal."""
+        Z, curvatures, ridge = self.columns.values, self.curvatures(x), 2 * self.smooth.ridge
+
+        def times(v: Array) -> Array:
+            curved = np.einsum("kln,ln->kn", curvatures, self._theta(v[None]) @ Z)
+            return self._entries(curved @ Z.T)[0] + ridge * v
+
+        return times, self._entries(np.einsum("kkn,mn,mn->km", curvatures, Z, Z))[0] + ridge
+
+    def eta(self, points: Array) -> Array:
+        """Of shape (outputs, points, rows)."""
+        return self._eta(self._theta(points), slice(None))
+
+    def _theta(self, points: Array) -> Array:
+        """A row of coefficients for each output and point."""
+        if self.outputs == 1:
+            return points
+        theta = np.zeros((self.outputs, len(points), len(self.columns.held)))
+        theta[self.output, :, self.slot] = points.T
+        return theta.reshape(self.outputs * len(points), len(self.columns.held))
+
+    def _entries(self, pulled: Array) -> Array:
+        if self.outputs == 1:
+            return pulled
+        return pulled.reshape(self.outputs, len(pulled) // self.outputs, -1)[
+            self.output, :, self.slot
+        ].T
+
+    def _eta(self, theta: Array, rows: slice) -> Array:
+        eta = theta @ self.columns.values[:, rows]
+        eta = eta.reshape(self.outputs, len(theta) // self.outputs, -1)
+        if self.observed.offset is not None:
+            eta += self.observed.offset[rows].T.reshape(self.outputs, 1, -1)
+        return eta
+
+    def _slopes(self, theta: Array, rows: slice) -> tuple[Array, Array]:
+        eta, y = self._eta(theta, rows), self.observed.y[rows]
+        y = np.concatenate([y] * eta.shape[1])
+        values, slopes = slopes_at(self.loss, eta.reshape(*self.loss.shape, -1), y)
+        values, slopes = values.reshape(eta.shape[1:]), slopes.reshape(len(theta), -1)
+        return self._weighted(values, rows), self._weighted(slopes, rows)
+
+    def _weighted(self, values: Array, rows: slice = slice(None)) -> Array:
+        return values if self.observed.weights is None else values * self.observed.weights[rows]
+
+    def _share(self, lane: Any, products: int) -> list[Any]:
+        columns, n = self.columns.values.shape
+        return share(lane, n, n * (columns * (1 + products / 8) + 10 * products) / 4)
+
+    def magnitudes(self, x: Array) -> Array:
+        return abs(x) * (self.column < self.columns.X.shape[1])
+
+    def rounding(self, x: Array) -> Array:
+        return abs(x) + self.sizes[0]
+
+    @property
+    def greatest_spread(self) -> Array:
+        return greatest_spread(self.sizes)
+
+    @property
+    def traceable(self) -> bool:
+        return False
+
+    @property
+    def dense(self) -> bool:
+        return len(self.slot) <= DENSE_PARAMETERS
+
+
+def _runs(first: int, stop: int, most: int) -> list[slice]:
+    step = -(-(stop - first) // -(-(stop - first) // most))
+    return [slice(start, min(start + step, stop)) for start in range(first, stop, step)]

@@ -1,0 +1,129 @@
+"""Proximal Newton for neighbouring strengths at once.
+
+Each pass over the data serves all of them, and they steer by one Hessian. As in ``SampledNewton``,
+that Hessian can end a solve only while the steps shrink fast. A strength that it does not suit is
+finished by exact Newton steps.
+"""
+
+import numpy as np
+
+from jaxlin.core.control import TINY, Array
+from jaxlin.core.status import Status
+from jaxlin.objectives.base import Point
+from jaxlin.objectives.restricted import Restricted
+from jaxlin.solvers.line_search import BLURRED_CHANGE
+from jaxlin.solvers.newton import ProximalNewton
+from jaxlin.solvers.newton_step import GAP_WEIGHT
+from jaxlin.solvers.shared_model import SharedModel, Steps
+from jaxlin.solvers.solutions import Solutions
+from jaxlin.solvers.solve import Options, solve
+
+MAX_ITERATIONS = 25
+SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
+ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
+
+
+def solve_strengths(
+    objective: Restricted, lams: Array, x: Array, options: Options, used: Array, lanes: int
+) -> Solutions:
+    """Minimise ``objective.at(lam)`` for each of ``lams``, from the rows of ``x``.
+
+    Each has ``used`` some of its iterations. ``lanes`` strengths share each product with the
+    Hessian; with none, all steps are exact.
+    """
+    found = Solutions.unsolved(x)._replace(n_iter=used.copy())
+    if not x.shape[1]:
+        found.objective[:], found.optimality[:] = objective.losses(x)[0], 0
+        found.status[:] = np.where(np.isfinite(found.objective), 0, Status.NON_FINITE.value)
+        return found
+    if lanes and objective.dense:
+        _Window(objective, lams, found, options, lanes).run()
+    for k in np.flatnonzero(~found.converged).tolist():
+        before = int(found.n_iter[k])
+        own = options._replace(max_iter=max(0, options.max_iter - before), progress=False)
+        solution = solve(ProximalNewton(), objective.at(lams[k]), found.x[k].copy(), own)
+        found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
+    return found
+
+
+class _Window:
+    """The state of the iteration. Arrays have an entry a strength, and ``todo`` indexes them."""
+
+    def __init__(
+        self, objective: Restricted, lams: Array, found: Solutions, options: Options, lanes: int
+    ) -> None:
+        self.objective, self.lams, self.found = objective, lams, found
+        self.options, self.lanes = options, lanes
+        self.losses, self.slopes = objective.losses(found.x)
+        self.stiffness, self.last_length = np.ones(len(lams)), np.zeros(len(lams))
+        self.careful = np.zeros(len(lams), bool)
+        """Marks the strengths whose steps need a factorisation each."""
+
+    def run(self) -> None:
+        found, model, age = self.found, None, 0
+        todo = np.flatnonzero(np.isfinite(self.losses + self.slopes.sum(axis=1)))
+        for _ in range(MAX_ITERATIONS):
+            if not len(todo := todo[found.n_iter[todo] < self.options.max_iter]):
+                break
+            if model is None:
+                model, age = (
+                    SharedModel(self.objective, found.x[todo[len(todo) // 2]], self.lanes),
+                    0,
+                )
+                self.stiffness[:] = 1
+            lams, x = self.lams[todo], found.x[todo]
+            pull = 2 * lams[:, None] * self.objective.smooth.ridge * x
+            point = Point(
+                x, self.losses[todo] + (pull * x).sum(axis=1) / 2, self.slopes[todo] + pull
+            )
+            steps = model.steps(lams, self.stiffness[todo], point, self.careful[todo])
+            found.n_iter[todo] += 1
+            going, fast = self._judge(todo, model, point, steps)
+            if going.any():
+                self._try(todo[going], Steps(*(field[going] for field in steps)))
+            todo, age = todo[going], age + 1
+            if age > 2 and not fast[going].all():
+                model = None
+
+    def _judge(
+        self, todo: Array, model: SharedModel, point: Point, steps: Steps
+    ) -> tuple[Array, Array]:
+        """Finish the strengths that meet the stopping rule. Mark those that go on, and go fast."""
+        found, tol, careful = self.found, self.options.tol, self.careful[todo]
+        total, length = point.value + steps.kink, abs(steps.z - point.x).max(axis=1)
+        size = self.objective.magnitudes(steps.z).max(axis=1) + TINY
+        optimality = np.maximum(length / size, GAP_WEIGHT * steps.decrement / abs(total))
+        fast = (length < SLOW * self.last_length[todo]) | (optimality < 1e-6 * tol)
+        done = steps.complete & (optimality <= tol) & (fast | (tol > ROUGH))
+        hopeless = ~np.isfinite(optimality) | (careful & ~steps.complete & (optimality < ROUGH))
+        self.careful[todo] |= ~steps.complete
+        self.last_length[todo] = length
+
+        if tol <= ROUGH and (unsure := np.flatnonzero(done & ~careful)).size:
+            residual = steps.residual[unsure]
+            left = model.corrections(self.lams[todo].min(), steps.z, residual)
+            gap = (left * residual).sum(axis=1) / abs(total[unsure])
+            error = np.maximum(abs(left).max(axis=1) / size[unsure], 4 * GAP_WEIGHT * gap)
+            done[unsure], self.careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
+        finished = todo[done]
+        found.x[finished], found.objective[finished] = (
+            steps.z[done],
+            (total - steps.decrement / 2)[done],
+        )
+        found.status[finished], found.optimality[todo] = Status.CONVERGED.value, optimality
+        return ~done & ~hopeless, fast
+
+    def _try(self, todo: Array, steps: Steps) -> None:
+        """Keep the steps that descend. The others will be shorter next time."""
+        losses, slopes = self.objective.losses(steps.z)
+        move, change = steps.z - self.found.x[todo], losses - self.losses[todo]
+        bend = ((slopes - self.slopes[todo]) * move).sum(axis=1)
+        excess = change - (self.slopes[todo] * move).sum(axis=1)
+        excess = np.where(abs(change) < BLURRED_CHANGE * abs(losses), bend / 2, excess)
+        excess += self.lams[todo] * (move**2 @ self.objective.smooth.ridge)
+        lower = (excess <= steps.decrement) & np.isfinite(bend + losses)
+        moved, stayed = todo[lower], todo[~lower]
+        self.found.x[moved] = steps.z[lower]
+        self.losses[moved], self.slopes[moved] = losses[lower], slopes[lower]
+        self.stiffness[stayed] *= 4
+        self.last_length[stayed] = 0

@@ -1,0 +1,47 @@
+"""The solutions at several strengths, as arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.solvers.solve import Solution
+
+
+class Solutions(NamedTuple):
+    """Each field has a row or an entry for each strength, and is written to in place."""
+
+    x: Array
+    objective: Array
+    status: Array
+    """Values of :class:`Status`."""
+    n_iter: Array
+    optimality: Array
+    exact: Array
+    """The :class:`Solution` behind it, if it came from the shared loop, and otherwise None."""
+
+    @staticmethod
+    def unsolved(x: Array) -> "Solutions":
+        count = len(x)
+        status, far = np.full(count, Status.MAX_ITER.value), np.full(count, np.inf)
+        return Solutions(x, far.copy(), status, np.zeros(count, int), far, np.full(count, None))
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED.value
+
+    def put(self, rows: Any, others: "Solutions") -> None:
+        for mine, theirs in zip(self, others, strict=True):
+            mine[rows] = theirs
+
+    def put_one(self, k: int, solution: Solution) -> None:
+        x, objective, status, n_iter, optimality, _, _ = solution
+        self.put(k, Solutions(x, objective, status.value, n_iter, optimality, solution))
+
+    def one(self, k: int) -> Solution:
+        x, exact = self.x[k], self.exact[k]
+        history, newton = (exact.history, exact.newton) if exact else (None, NewtonStep.unknown(x))
+        numbers = float(self.objective[k]), Status(self.status[k]), int(self.n_iter[k])
+        return Solution(x, *numbers, float(self.optimality[k]), history, newton)
