@@ -182,9 +182,9 @@ OTHER_SPARSE = {
     "L2-F": _sparse("L2, column-major", "logistic", 2000, 10_000, 1, 2, order="F", **ONE),
     "lasso-tall": _sparse("lasso path", "squares", 50_000, 200),
     "lasso-wide": _sparse("lasso path", "squares", 1000, 5000),
-    "softmax-path": _sparse("L1 softmax path, 5 classes", "softmax", 5000, 100, peers=("glmnet",)),
-    "group-path": _sparse("logistic path, groups of 5", "logistic", 1000, 5000, **GROUPED),
-    "correlated": _sparse("L1 logistic path, correlation 0.9", "logistic", 2000, 500, shared=0.9),
+    "softmax-path": _sparse("L1 softmax path, 5 classes", "softmax", 3000, 100, peers=("glmnet",)),
+    "group-path": _sparse("logistic path, groups of 5", "logistic", 500, 2000, **GROUPED),
+    "correlated": _sparse("L1 logistic path, correlation 0.9", "logistic", 1000, 200, shared=0.9),
     "CV": _sparse(
         "10-fold CV of an L1 logistic path", "logistic", 5000, 200, 3, folds=10, peers=("glmnet",)
     ),

@@ -88,18 +88,26 @@ class Path(Record):
     def classes(self) -> NDArray[Any] | None:
         return self[0].classes
 
-    def plot(self, ax: Any = None, *, output: int = 0, labels: int = 12) -> Any:
+    def plot(
+        self, ax: Any = None, *, output: int = 0, labels: int = 10, scale: ArrayLike | None = None
+    ) -> Any:
         """Draw each coefficient against the strength, on ``ax`` or a new figure; return the axes.
 
         Args:
             output: which class, output or target to draw, if there are several.
             labels: how many of the largest coefficients to name.
+            scale: multiplies each column's coefficient. The columns' standard deviations make
+                them comparable.
         """
         coef, title = self.coef, None
         if coef.ndim == 3:
             coef = coef[:, :, output]
             title = f"output {output}" if self.classes is None else f"class {self.classes[output]}"
-        return plot.coefficients(ax, self.lambdas, coef, self.feature_names, labels, title)
+        if scale is not None:
+            coef = coef * as_numbers("scale", scale)
+        ax = plot.coefficients(ax, self.lambdas, coef, self.feature_names, labels, title)
+        ax.set_ylabel("coefficient" if scale is None else "scaled coefficient")
+        return ax
 
     def __repr__(self) -> str:
         shown = np.linspace(0, len(self) - 1, min(len(self), SHOWN_ROWS)).round().astype(int)

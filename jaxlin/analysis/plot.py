@@ -67,7 +67,6 @@ def coefficients(
             parse_math=False,
             usetex=False,
         )
-    ax.set_ylabel("coefficient")
     if title is not None:
         ax.set_title(title, parse_math=False, usetex=False)
     return ax
@@ -92,5 +91,5 @@ def scores(
     ax.axvline(best, color="0.2", linestyle="--", linewidth=1, label=f"best: {best:.3g}")
     ax.axvline(one_se, color="0.2", linestyle=":", linewidth=1, label=f"one_se: {one_se:.3g}")
     ax.set_ylabel(f"held-out {name}", parse_math=False, usetex=False)
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", framealpha=1)
     return ax

@@ -101,13 +101,14 @@ class Gathered:
             np.matmul(slopes, X[:, first:stop], out=pulled[:, first:stop])
 
         def by_rows(first: int, stop: int) -> Array:
-            step, total = n if direct else max(16, PANEL_ELEMENTS // max(p, 1)), 0.0
+            step, total = max(16, PANEL_ELEMENTS // 2 // max(p, 1)), np.zeros((len(slopes), p))
+            step = n if direct and (step < 64 or len(slopes) == 1) else step
             for start in range(first, stop, step):
                 part = slice(start, min(start + step, stop))
-                total += slopes[:, part] @ np.asarray(X[part], float, None if direct else "C")
+                total += np.dot(slopes[:, part], X[part].astype(float, copy=False))
             return total
 
-        if direct and p > n:
+        if direct and (X.flags.f_contiguous or p > 20 * n):
             share(by_columns, p, X.size)
         else:
             pulled[:, :p] = sum(share(by_rows, n, X.size))

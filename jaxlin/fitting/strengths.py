@@ -24,7 +24,7 @@ from jaxlin.solvers.solve import Request
 # Steps from a shared Hessian converge only linearly, so they need a tighter tolerance than Newton's
 # for six digits. On large data, 1e-8 in the objective is enough, and takes half the passes.
 SMALL_TOL = 1e-7
-LARGE_ELEMENTS, LARGE_TOL = 10**6, 1e-4
+LARGE_ELEMENTS, LARGE_TOL = 150_000, 1e-4
 
 
 class Table(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.fitting.selection import Selection
-from jaxlin.fitting.working_sets import Sparse, solve_on_working_sets
+from jaxlin.fitting.working_sets import Sparse, solve_on_working_sets, takes_all
 from jaxlin.solvers.proximal_model import SLACK
-from jaxlin.solvers.shared_model import LANES, SIZES
+from jaxlin.solvers.shared_model import LANES
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options
 
@@ -38,7 +38,7 @@ def windows(
             known = [known[0]._replace(lam=top)]
             yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
     while first < len(lams):
-        whole = known[-1].gradient is None or selection.shape.size <= SIZES[0]
+        whole = known[-1].gradient is None or takes_all(selection)
         if selection.quadratic and whole:
             window = lams[first : first + QUADRATIC_WINDOW]
         else:

@@ -17,8 +17,9 @@ from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import History, Options, Solution
 
 CANDIDATE = 0.95  # a parameter under this much of the pressure that would move it joins the set
-RESERVE = 0.8  # and one under this much does if the padding leaves room
-ROUGH_TOL = 0.1  # for a set that is known to lack parameters
+RESERVE = 0.8  # and one under this much does if there is room to spare
+ROUGH_TOL = 30  # for a set that is likely to lack parameters: 0.3% of the objective
+UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
 EXACT = Options(Newton.default_tol, Newton.default_max_iter)
 
@@ -70,7 +71,7 @@ def solve_on_working_sets(
     found, todo = Solutions.unsolved(x), np.arange(len(lams))
     gradients = np.empty(x.shape)
     while len(todo):
-        chosen, lacking = _choose(selection, found.x[todo].any(axis=0), pressure)
+        chosen, lacking = _choose(selection, found.x[todo].any(axis=0), pressure, lanes <= 1)
         entries, objective = selection.restrict(chosen)
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
         start, used = selection.inward(found.x[todo], entries, objective), found.n_iter[todo]
@@ -97,14 +98,24 @@ def solve_on_working_sets(
     return Sparse(found, gradients)
 
 
-def _choose(selection: Selection, support: Array, pressure: Array) -> tuple[Array, bool]:
-    """The next working set, and whether it lacks parameters that are under pressure to move."""
+def takes_all(selection: Selection) -> bool:
+    """Whether the problem is so small that choosing a set would cost more than it saves."""
+    size, n = selection.shape.size, len(selection.observed.y)
+    return size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= 200_000)
+
+
+def _choose(
+    selection: Selection, support: Array, pressure: Array, lone: bool
+) -> tuple[Array, bool]:
+    """The next working set, and whether it is likely to lack parameters."""
     chosen, size = selection.needed(support), selection.shape.size
     count, others = int(chosen.sum()), np.flatnonzero((pressure > RESERVE) & ~chosen)
-    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[0] - count))
-    if size <= SIZES[0] or count + wanted > MOST * size:
+    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[1] - count))
+    if takes_all(selection) or count + wanted > MOST * size:
         return np.ones(size, bool), False
-    room = padded_size(count + wanted) - count
+    room = wanted + count // 8 + SIZES[0] // 2
+    if not lone:
+        room = min(room, padded_size(count + wanted) - count)
     if room < len(others):
         ranked = -np.partition(-pressure[others], room)
         taken = pressure[others] > ranked[room]  # a group has one pressure, so none is cut in two
@@ -114,7 +125,8 @@ def _choose(selection: Selection, support: Array, pressure: Array) -> tuple[Arra
     else:
         chosen[others] = True
     chosen = selection.needed(chosen)
-    return chosen, bool((pressure[others] > 1)[~chosen[others]].any())
+    pressed = others[pressure[others] > 1]
+    return chosen, bool(not chosen[pressed].all() or (lone and len(pressed) > UNSETTLED * count))
 
 
 def _joined(first: Solution, second: Solution) -> History:

@@ -19,9 +19,11 @@ class Groups(NamedTuple):
 
     def sums(self, values: Array) -> Array:
         """For each parameter, the sum over its group."""
-        if namespace(values) is np:
-            return np.bincount(self.number, values)[self.number]
-        return jax.ops.segment_sum(values, self.number, len(values))[self.number]
+        if namespace(values) is not np:
+            return jax.ops.segment_sum(values, self.number, len(values))[self.number]
+        if values.ndim > 1:
+            return np.array([self.sums(row) for row in values])
+        return np.bincount(self.number, values)[self.number]
 
     def norms(self, x: Array) -> Array:
         return namespace(x).sqrt(self.sums((self.stretch * x) ** 2))
@@ -84,7 +86,10 @@ class Face(NamedTuple):
 
 
 class Kinks(Nonsmooth):
-    """``sum(strength * abs(x))``, either within a box or plus group norms."""
+    """``sum(strength * abs(x))``, either within a box or plus group norms.
+
+    On the host, its methods also take several points as rows.
+    """
 
     strength: Array
     box: tuple[Array, Array] | None = None
@@ -94,11 +99,11 @@ class Kinks(Nonsmooth):
         return self.change(0 * x, x)
 
     def change(self, old: Array, new: Array) -> Array:
-        change = (self.strength * (abs(new) - abs(old))).sum()
+        change = (self.strength * (abs(new) - abs(old))).sum(axis=-1)
         if (groups := self.groups) is None:
             return change
         squares = groups.stretch**2 * (new - old) * (new + old)
-        return change + groups.strength @ (squares / (groups.norms(new) + groups.norms(old) + TINY))
+        return change + squares / (groups.norms(new) + groups.norms(old) + TINY) @ groups.strength
 
     def metric(self, scale: Array) -> Array:
         if (groups := self.groups) is None:
@@ -111,7 +116,7 @@ class Kinks(Nonsmooth):
     def prox(self, v: Array, step: Array) -> Array:
         """Soft thresholding, and then clipping or the shrinking of each group."""
         xp, threshold = namespace(v), step * self.strength
-        v = self.feasible(v - xp.clip(v, -threshold, threshold))
+        v = self.feasible(v - xp.minimum(xp.maximum(v, -threshold), threshold))
         if (groups := self.groups) is None:
             return v
         shrinkage = step * groups.stretch**2 * groups.strength / (groups.norms(v) + TINY)
@@ -164,7 +169,7 @@ class Kinks(Nonsmooth):
 
     def pressure(self, gradient: Array, lam: Array = 1.0) -> Array:
         """Above 1 where ``gradient`` moves a parameter, or its group, from zero against ``lam``
-        times the penalty. It runs on the host, and takes several gradients as rows."""
+        times the penalty. It runs on the host."""
         pull = abs(gradient)
         pull *= 1 / lam
         if self.box is not None:
@@ -175,7 +180,7 @@ class Kinks(Nonsmooth):
         pressure = pull / (self.strength + TINY)
         if (groups := self.groups) is None:
             return pressure
-        together = np.apply_along_axis(groups.pressure, -1, np.maximum(pull - self.strength, 0))
+        together = groups.pressure(np.maximum(pull - self.strength, 0))
         return np.where(groups.strength > 0, together, pressure)
 
     def feasible(self, x: Array) -> Array:

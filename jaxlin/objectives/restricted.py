@@ -1,12 +1,14 @@
 """A linear model with all but a working set of its parameters held at zero."""
 
+import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import TINY, Array
 from jaxlin.core.threads import share
 from jaxlin.data.gathered import Gathered
 from jaxlin.data.rows import Observed
@@ -101,12 +103,14 @@ class Restricted(Objective):
         factors = (np.sqrt(curvatures) if symmetric else curvatures).astype(dtype)
 
         def lane(first: int, stop: int) -> Array:
+            runs = _runs(first, stop, max(1024, GRAM_ELEMENTS // size))
+            if symmetric:
+                panels = (
+                    np.multiply(Z[:, rows], factors[0, :, rows], dtype=dtype) for rows in runs
+                )
+                return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
             total = np.zeros((size, size), dtype)
-            for rows in _runs(first, stop, max(1024, GRAM_ELEMENTS // size)):
-                if symmetric:
-                    panel = np.multiply(Z[:, rows], factors[0, :, rows], dtype=dtype)
-                    total += panel @ panel.T
-                    continue
+            for rows in runs:
                 panel = Z[:, rows].astype(dtype)[self.slot]
                 for k, (low, high) in enumerate(itertools.pairwise(edges)):
                     weighted = factors[k, self.output[low:], rows]
@@ -114,9 +118,8 @@ class Restricted(Objective):
                     total[low:high, low:] += panel[low:high] @ weighted.T
             return total
 
-        total, *others = share(lane, Z.shape[1], Z.shape[1] * size * (1 + size / 64))
-        for other in others:
-            total += other
+        work = Z.shape[1] * size * (1 + size / 64) / 4
+        total = functools.reduce(operator.iadd, share(lane, Z.shape[1], work))
         return total if symmetric else np.triu(total) + np.triu(total, 1).T
 
     def lent(self, hessian: Array, marked: Array) -> Array:
@@ -192,6 +195,17 @@ class Restricted(Objective):
 
     def magnitudes(self, x: Array) -> Array:
         return abs(x) * (self.column < self.columns.X.shape[1])
+
+    def yardsticks(self, points: Array, user_units: bool) -> Array:
+        """What the errors at each point are judged against. In the user's units, a column in tiny
+        units has a large coefficient even if it barely matters."""
+        magnitudes = self.magnitudes(points)
+        size = magnitudes.max(axis=1, keepdims=True) + TINY
+        if not user_units:
+            return size
+        scale = self.columns.scale[self.column]
+        own = (magnitudes / scale).max(axis=1, keepdims=True) * scale
+        return np.where(self.magnitudes(scale) > 0, np.clip(own, 1e-3 * size, size), size)
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.sizes[0]

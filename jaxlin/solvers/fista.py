@@ -40,7 +40,7 @@ def fista_step(
     bend = descent @ product / (square + TINY)
     new = Iterate(z, ahead.slope + product)
     share, new_age = momentum(age, metric * descent, z - current.z)
-    beyond = Iterate(*(a + share * (a - b) for a, b in zip(new, current, strict=True)))
+    beyond = Iterate(z + share * (z - current.z), new.slope + share * (new.slope - current.slope))
     relaxed = select(bend > 0, 0.95 * lipschitz, lipschitz)
     return select(
         bend > lipschitz,

@@ -7,7 +7,7 @@ finished by exact Newton steps.
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.restricted import Restricted
@@ -21,6 +21,7 @@ from jaxlin.solvers.solve import Options, solve
 MAX_ITERATIONS = 25
 SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
+PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
 
 
 def solve_strengths(
@@ -66,10 +67,8 @@ class _Window:
             if not len(todo := todo[found.n_iter[todo] < self.options.max_iter]):
                 break
             if model is None:
-                model, age = (
-                    SharedModel(self.objective, found.x[todo[len(todo) // 2]], self.lanes),
-                    0,
-                )
+                middle = found.x[todo[len(todo) // 2]]
+                model, age = SharedModel(self.objective, middle, self.lanes, self.options.tol), 0
                 self.stiffness[:] = 1
             lams, x = self.lams[todo], found.x[todo]
             pull = 2 * lams[:, None] * self.objective.smooth.ridge * x
@@ -90,9 +89,12 @@ class _Window:
     ) -> tuple[Array, Array]:
         """Finish the strengths that meet the stopping rule. Mark those that go on, and go fast."""
         found, tol, careful = self.found, self.options.tol, self.careful[todo]
-        total, length = point.value + steps.kink, abs(steps.z - point.x).max(axis=1)
-        size = self.objective.magnitudes(steps.z).max(axis=1) + TINY
-        optimality = np.maximum(length / size, GAP_WEIGHT * steps.decrement / abs(total))
+        total = point.value + self.lams[todo] * self.objective.nonsmooth(point.x)
+        move = abs(steps.z - point.x)
+        length, size = move.max(axis=1), self.objective.yardsticks(steps.z, tol < PRECISE)
+        optimality = np.maximum(
+            (move / size).max(axis=1), GAP_WEIGHT * steps.decrement / abs(total)
+        )
         fast = (length < SLOW * self.last_length[todo]) | (optimality < 1e-6 * tol)
         done = steps.complete & (optimality <= tol) & (fast | (tol > ROUGH))
         hopeless = ~np.isfinite(optimality) | (careful & ~steps.complete & (optimality < ROUGH))
@@ -103,7 +105,7 @@ class _Window:
             residual = steps.residual[unsure]
             left = model.corrections(self.lams[todo].min(), steps.z, residual)
             gap = (left * residual).sum(axis=1) / abs(total[unsure])
-            error = np.maximum(abs(left).max(axis=1) / size[unsure], 4 * GAP_WEIGHT * gap)
+            error = np.maximum((abs(left) / size[unsure]).max(axis=1), 4 * GAP_WEIGHT * gap)
             done[unsure], self.careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
         finished = todo[done]
         found.x[finished], found.objective[finished] = (

@@ -1,29 +1,28 @@
 """Proximal Newton steps for several strengths from one float32 Hessian, as matrix products."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import lapack
 
 from jaxlin.core.compiled import launch, to_host
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY, Array, namespace, while_loop
 from jaxlin.data.matrix import aligned
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.restricted import Restricted
-from jaxlin.solvers.cholesky import DAMPING, ROUGH_PIVOT, factorise
+from jaxlin.solvers.cholesky import DAMPING, ROUGH_PIVOT, Factor, factorise
 from jaxlin.solvers.curvature import Dense
 from jaxlin.solvers.fista import Descent, Iterate, fista_step
 from jaxlin.solvers.newton_step import newton_step
 
-# Working sets are padded to one of these sizes, each of which takes about 0.15 s to compile.
-SIZES = 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
+# Working sets are padded to one of these sizes, each of which takes about 0.2 s to compile.
+SIZES = 64, 256, 512, 768, 1152, 1728, 2592, 4096
 LANES = 8  # a product with this many vectors takes twice as long as with one
 MAX_STEPS = 1000  # by then a factorisation for each strength would have been as quick
+LONE_STEPS = 200  # the same for a single strength, whose steps run on the host
 ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
-QUADRATIC_ACCURACY = 1e-6  # for a first step on a model that is the objective itself
 
 
 def padded_size(size: int) -> int:
@@ -37,35 +36,37 @@ class Steps(NamedTuple):
     """Where the step leads."""
     residual: Array
     """The model's smallest subgradient there."""
-    kink: Array
-    """The nonsmooth penalty before the step."""
     decrement: Array
     complete: Array
+
+
+class _Model(NamedTuple):
+    matrix: Array
+    ridge: Array
+    kinks: Kinks
 
 
 class SharedModel:
     """The Hessian of the loss at one point, standing in for that at points nearby."""
 
-    def __init__(self, objective: Restricted, x: Array, lanes: int) -> None:
-        self._objective, self._lanes = objective, lanes
-        curvatures, size, padded = objective.curvatures(x), len(x), padded_size(len(x))
+    def __init__(self, objective: Restricted, x: Array, lanes: int, tol: float) -> None:
+        self._objective, self._lanes, size = objective, lanes, len(x)
+        curvatures = objective.curvatures(x)
         self._unit = abs(curvatures).max() + TINY  # keeps the matrix within float32's range
-        self._matrix = aligned((padded, padded), np.float32)
-        self._matrix[:size, :size] = objective.gram(curvatures / self._unit, np.float32)
-        self._matrix[size:], self._matrix[:size, size:] = 0, 0
-        diagonal = abs(self._matrix.diagonal()).astype(float)
+        self._gram = objective.gram(curvatures / self._unit, np.float32)
+        diagonal = abs(self._gram.diagonal()).astype(float)
         self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
-        self._ridge, self._kinks = jax.tree.map(
-            lambda a: _padded(a, padded), (objective.smooth.ridge, objective.nonsmooth)
-        )
-        self._accuracy = QUADRATIC_ACCURACY if objective.quadratic else ACCURACY
-        self._factor: tuple[Array, Any] | None = None
+        self._model = _Model(self._gram, objective.smooth.ridge, objective.nonsmooth)
+        if lanes > 1:
+            self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
+        # For a quadratic loss the model is the objective, so the first step can be the answer.
+        self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
+        self._factor: Factor | None = None
 
     def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
         """In float64, with the ridge."""
-        ridge = self._objective.smooth.ridge
-        matrix = self._matrix[: len(ridge), : len(ridge)] * np.float64(stiffness * self._unit)
-        np.einsum("ii->i", matrix)[:] += 2 * lam * ridge
+        matrix = self._gram * np.float64(stiffness * self._unit)
+        np.einsum("ii->i", matrix)[:] += 2 * lam * self._objective.smooth.ridge
         return matrix
 
     def steps(self, lams: Array, stiffness: Array, points: Point, careful: Array) -> Steps:
@@ -73,47 +74,32 @@ class SharedModel:
 
         Those marked ``careful`` get a factorisation each, and the others share FISTA's products.
         """
-        x, count, quick = points.x, len(lams), np.flatnonzero(~careful)
-        vectors, numbers = np.zeros((2, *x.shape)), np.zeros((3, count))
-        model, launched = (self._matrix, self._diagonal, self._ridge, self._kinks), []
-        for first in range(0, len(quick), self._lanes):
-            own = quick[first : first + self._lanes]
-            lanes = own[np.arange(self._lanes) % len(own)]
-            starts = np.zeros((2, self._lanes, len(self._diagonal)))
-            starts[0, :, : x.shape[1]], starts[1, :, : x.shape[1]] = (
-                x[lanes],
-                points.gradient[lanes],
-            )
-            factors = np.array(
-                [lams[lanes], self._unit * stiffness[lanes], 0 * lanes + self._accuracy]
-            )
-            launched.append((own, launch(_minimise, *model, factors, starts)))
-        for own, result in launched:
-            found, figures = to_host(result)
-            vectors[:, own], numbers[:, own] = (
-                found[:, : len(own), : x.shape[1]],
-                figures[:, : len(own)],
-            )
+        (x, _, gradient), objective, quick = points, self._objective, np.flatnonzero(~careful)
+        z, residual, complete = x.copy(), np.zeros(x.shape), np.zeros(len(x), bool)
+        kinks = objective.nonsmooth
+        if len(quick):
+            own = lams[quick], stiffness[quick], x[quick], gradient[quick]
+            z[quick], slope, complete[quick] = self._descend(*own)
+            residual[quick] = kinks.times(lams[quick, None]).residual(z[quick], slope)
         for k in np.flatnonzero(careful):
-            alone, point = self._objective.at(lams[k]), Point(*(field[k] for field in points))
+            alone, point = objective.at(lams[k]), Point(*(field[k] for field in points))
             matrix = alone.lent(self.matrix(lams[k], stiffness[k]), x[k] != 0)
             newton = newton_step(alone, point, Dense(alone, point, matrix, DAMPING))
-            vectors[0, k] = alone.feasible(x[k] + newton.direction)
-            resolved = newton.certain and newton.pivot > ROUGH_PIVOT
-            numbers[:, k] = alone.nonsmooth(x[k]), newton.decrement, resolved
+            z[k] = alone.feasible(x[k] + newton.direction)
+            complete[k] = newton.certain and newton.pivot > ROUGH_PIVOT
         self._accuracy = ACCURACY
-        return Steps(vectors[0], vectors[1], numbers[0], numbers[1], numbers[2] > 0)
+        decrement = -((z - x) * gradient).sum(axis=1) - lams * kinks.change(x, z)
+        return Steps(z, residual, decrement, complete)
 
     def corrections(self, lam: float, z: Array, residuals: Array) -> Array:
         """The Newton steps that the ``residuals`` call for, with every parameter free that is off
         its kink in any row. They bound what the steps to ``z`` have left, or are infinite."""
-        free = (z != 0).any(axis=0) | residuals.any(axis=0)
+        free, factor = z.any(axis=0) | residuals.any(axis=0), self._factor
         if not free.any():
             return residuals
-        if self._factor is None or (free & ~self._factor[0]).any():
+        if factor is None or (free & ~np.asarray(factor.kept)).any():
             matrix = self._objective.lent(self.matrix(lam), free)
-            self._factor = free, factorise(matrix, abs(matrix.diagonal()) + TINY, free, 1.0)
-        factor = self._factor[1]
+            factor = self._factor = factorise(matrix, abs(matrix.diagonal()) + TINY, free, 1.0)
         if not factor.pivot > ROUGH_PIVOT:
             return np.full(residuals.shape, np.inf)
         steps, kept, unit = np.zeros_like(residuals), factor.kept, factor.unit
@@ -121,50 +107,67 @@ class SharedModel:
         steps[:, kept] = scaled.T * unit
         return steps
 
+    def _descend(
+        self, lams: Array, stiffness: Array, x: Array, gradient: Array
+    ) -> tuple[Array, ...]:
+        """The ends, the model's gradients there, and whether FISTA had finished."""
+        (count, size), objective, stiffness = x.shape, self._objective, self._unit * stiffness
+        scales = np.outer(stiffness, self._diagonal) + np.outer(2 * lams, objective.smooth.ridge)
+        reach = abs(gradient / scales).max(axis=1) + abs(x).max(axis=1) + TINY
+        numbers = np.array([lams, stiffness, reach, np.full(count, self._accuracy)]).T
+        vectors = np.zeros((count, 3, len(self._model.ridge)))
+        vectors[:, 0, :size], vectors[:, 1, :size], vectors[:, 2, size:] = x, gradient, 1
+        vectors[:, 2, :size] = objective.nonsmooth.metric(scales)
+        if self._lanes == 1:
+            ends = [_fista(self._model, *lane) for lane in zip(numbers, vectors, strict=True)]
+            z, slope, complete = map(np.array, zip(*ends, strict=True))
+        else:
+            groups = (
+                np.arange(count + -count % self._lanes).reshape(-1, self._lanes).clip(0, count - 1)
+            )
+            ends = to_host([launch(_fista, self._model, numbers[g], vectors[g]) for g in groups])
+            z, slope, complete = map(np.concatenate, zip(*ends, strict=True))
+        return z[:count, :size], slope[:count, :size], complete[:count]
+
 
 def _padded(values: Array, size: int) -> Array:
-    padded = np.zeros(size, values.dtype)
-    padded[: len(values)] = values
+    padded = aligned((size,) * values.ndim, values.dtype)
+    padded[len(values) :], padded[..., len(values) :] = 0, 0
+    padded[tuple(map(slice, values.shape))] = values
     return padded
 
 
-def _minimise(
-    matrix: Array, diagonal: Array, ridge: Array, kinks: Kinks, factors: Array, points: Array
-) -> tuple[Array, Array]:
-    """FISTA for all lanes at once. The iterates are float64, and only their moves are rounded."""
-    lams, stiffness, accuracy = factors
-    x, gradient = points
-    scales = stiffness[:, None] * diagonal[None] + 2 * lams[:, None] * ridge[None]
-    metrics = jax.vmap(kinks.metric)(scales)
-    sizes = abs(gradient / scales).max(axis=1) + abs(x).max(axis=1) + TINY
+def _fista(model: _Model, numbers: Array, vectors: Array) -> tuple[Array, Array, Array]:
+    """For one lane on the host, or for several in step when traced.
 
-    def step(lam: Array, stiffness: Array, metric: Array, size: Array, state: Descent) -> Descent:
+    The iterates are float64. Only their moves are rounded, for the product.
+    """
+    xp, lone = namespace(vectors), vectors.ndim == 2
+
+    def step(numbers: Array, metric: Array, state: Descent) -> Descent:
+        lam, stiffness, reach, _ = numbers
+
         def times(v: Array) -> Array:
-            product = (v * (1 / size)).astype(np.float32) @ matrix
-            return stiffness * size * product.astype(float) + 2 * lam * ridge * v
+            product = (v * (1 / reach)).astype(np.float32) @ model.matrix
+            return stiffness * reach * product.astype(float) + 2 * lam * model.ridge * v
 
-        return fista_step(times, metric, kinks.times(lam), state)
+        return fista_step(times, metric, model.kinks.times(lam), state)
 
     def iterate(state: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
         descent, target, count = state
-        descent = jax.vmap(step)(lams, stiffness, metrics, sizes, descent)
-        return descent, jnp.where(target == np.inf, accuracy**2 * descent.pull, target), count + 1
+        descent = (step if lone else jax.vmap(step))(numbers, vectors[..., 2, :], descent)
+        first = numbers[..., 3] ** 2 * descent.pull
+        return descent, xp.where(target == np.inf, first, target), count + 1
 
     def unfinished(descent: Descent, target: Array) -> Array:
         return (descent.pull > target) | (descent.pull == np.inf)
 
-    start, ones = Iterate(x, gradient), jnp.ones(len(x))
-    descent, target, _ = jax.lax.while_loop(
-        lambda state: unfinished(*state[:2]).any() & (state[2] < MAX_STEPS),
+    start, ones = Iterate(vectors[..., 0, :], vectors[..., 1, :]), np.ones(vectors.shape[:-2])
+    descent, target, _ = while_loop(
+        lambda state: (
+            unfinished(*state[:2]).any() & (state[2] < (LONE_STEPS if lone else MAX_STEPS))
+        ),
         iterate,
         (Descent(start, start, ones, 0 * ones, np.inf * ones), np.inf * ones, np.int64(0)),
     )
-
-    def summary(lam: Array, x: Array, end: Iterate) -> tuple[Array, Array, Array]:
-        penalty = kinks.times(lam)
-        return penalty.residual(*end), penalty(x), penalty.change(x, end.z)
-
-    residual, kink, change = jax.vmap(summary)(lams, x, descent.current)
-    decrement = -((descent.current.z - x) * gradient).sum(axis=1) - change
-    complete = ~unfinished(descent, target)
-    return jnp.stack([descent.current.z, residual]), jnp.stack([kink, decrement, 1.0 * complete])
+    return *descent.current, ~unfinished(descent, target)

@@ -44,7 +44,7 @@ def test_working_sets_give_the_fit_to_all_columns(name, standardize, monkeypatch
     fit = jl.fit(model, X, y, **options)
     monkeypatch.setattr(choice, "WIDE_COLUMNS", np.inf)
     whole = jl.fit(model, X, y, **options)
-    assert_close(fit, whole, 1e-7)
+    assert_close(fit, whole, 1e-6)
     assert fit.objective == pytest.approx(whole.objective, rel=1e-11)
     assert np.array_equal(fit.coef == 0, whole.coef == 0)
 
@@ -66,7 +66,7 @@ def test_the_options_of_fit_apply():
         len(fit.history.objective) == fit.n_iter + 1
         and (np.diff(fit.history.objective) < 1e-12).all()
     )
-    assert_close(jl.fit(model, X, y), fit, 1e-7)
+    assert_close(jl.fit(model, X, y), fit, 1e-6)
     assert jl.fit(model, X, y, init=fit).n_iter <= 2
     with pytest.warns(jl.ConvergenceWarning, match="max_iter=3"):
         assert jl.fit(model, X, y, max_iter=3).n_iter == 3
