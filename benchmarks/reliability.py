@@ -18,7 +18,7 @@ from benchmarks import hard_cases
 from benchmarks.hard_cases import Case
 
 SEEDS = 5
-CASES = [name for name in hard_cases.CASES if not name.startswith("quantile")]
+CASES = list(hard_cases.CASES)
 LENIENT = 1e-4  # a second tally, as some libraries' defaults do not aim at 1e-8
 
 Answer = tuple[Any, Any] | None
@@ -26,7 +26,8 @@ Answer = tuple[Any, Any] | None
 
 
 def with_jaxlin(case: Case) -> jl.Fit:
-    model = jl.huber(**case.loss_params) if case.loss == "huber" else getattr(jl, case.loss)
+    model = getattr(jl, case.loss)
+    model = model(**case.loss_params) if case.loss in ("huber", "quantile") else model
     for penalty, strength in (jl.l1, case.l1), (jl.l2, case.l2):
         if strength:
             model += penalty(strength)
@@ -47,7 +48,9 @@ def _sklearn(case: Case) -> Answer:
 
     if case.loss == "huber":  # its Huber regression also estimates a scale
         return None
-    if case.loss == "poisson":
+    if case.loss == "quantile":
+        model = lm.QuantileRegressor(quantile=case.loss_params["tau"], alpha=0)
+    elif case.loss == "poisson":
         model = lm.PoissonRegressor(alpha=0)
     elif case.loss != "squared_error":
         sparse = {"l1_ratio": 1, "solver": "saga"} if case.l1 else {}
@@ -82,6 +85,9 @@ def _statsmodels(case: Case) -> Answer:
         return None
     Z = sm.add_constant(case.X, has_constant="add")
     weights = np.ones(len(Z)) if case.weights is None else case.weights
+    if case.loss == "quantile":
+        theta = sm.QuantReg(case.y, Z).fit(case.loss_params["tau"]).params
+        return theta[1:], theta[0]
     if case.loss == "softmax":
         theta = np.pad(sm.MNLogit(case.y, Z).fit(disp=False).params, ((0, 0), (1, 0)))
         return theta[1:], theta[0]

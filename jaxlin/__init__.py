@@ -9,21 +9,31 @@ from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
 from jaxlin.fitting.results import Fit, Minimum
 from jaxlin.models.builtin import (
+    cloglog,
+    gamma,
+    hinge,
     huber,
     l1_logistic,
     lasso,
     logistic01,
     logistic_pm1,
+    negative_binomial,
+    ordinal,
     poisson,
+    probit,
+    quantile,
     ridge,
     softmax,
     softmax_reference,
     squared_error,
+    student_t,
 )
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.model import Model
+from jaxlin.models.params import increasing, positive
 from jaxlin.models.penalties import Penalty, bounds, group_l1, l1, l2, penalty, tikhonov
 from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
+from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.lbfgs import LBFGS
 from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.optax import Optax
@@ -37,6 +47,7 @@ __all__ = [
     "Fit",
     "GradientDescent",
     "History",
+    "InteriorPoint",
     "Loss",
     "Minimum",
     "Model",
@@ -51,11 +62,15 @@ __all__ = [
     "Status",
     "bounds",
     "check",
+    "cloglog",
     "closed_form",
     "cross_validate",
     "fit",
+    "gamma",
     "group_l1",
+    "hinge",
     "huber",
+    "increasing",
     "l1",
     "l1_logistic",
     "l2",
@@ -64,12 +79,18 @@ __all__ = [
     "logistic_pm1",
     "loss",
     "minimize",
+    "negative_binomial",
+    "ordinal",
     "path",
     "penalty",
     "poisson",
+    "positive",
+    "probit",
+    "quantile",
     "ridge",
     "softmax",
     "softmax_reference",
     "squared_error",
+    "student_t",
     "tikhonov",
 ]

@@ -4,8 +4,10 @@ import json
 import os
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.nn import logsumexp
 
 import jaxlin as jl
 from tests.support import assert_close, parameters, penalised
@@ -35,6 +37,7 @@ def fitted(case):
     X, y, options = load(case)
     reference_last = case.get("loss_params", {}).get("form") == "reference_last"
     loss = jl.softmax_reference if reference_last else getattr(jl, case["loss"])
+    loss = loss(case["loss_params"]["tau"]) if loss is jl.quantile else loss
     model = penalised(loss, case.get("l1"), case.get("l2"))
     return jl.fit(model, X, y, intercept=case["intercept"], **options)
 
@@ -54,11 +57,7 @@ def expected(case):
     return np.append(case["expect"]["coef"], case["expect"]["intercept"])
 
 
-@cases(
-    lambda c: (
-        c["loss"] in ("squared_error", "logistic01", "softmax", "poisson") and "min_digits" not in c
-    )
-)
+@cases(lambda c: c["loss"] not in ("lda", "cox") and "min_digits" not in c)
 def test_agrees_with_r(case):
     fit = fitted(case)
     assert fit.converged
@@ -66,7 +65,24 @@ def test_agrees_with_r(case):
     assert fit.objective == pytest.approx(case["expect"]["objective"], rel=1e-9)
     if "n_nonzero" in case["expect"]:
         assert np.count_nonzero(fit.coef) == case["expect"]["n_nonzero"]
+    for name, value in fit.params.items():
+        np.testing.assert_allclose(value, case["expect"][name], rtol=1e-6)
     assert_predictions(case, fit)
+
+
+@cases(lambda c: c["loss"] == "cox")
+def test_cox_through_minimize(case):
+    X, time, _ = load(case)
+    event = load(case | {"target": case["loss_params"]["event"]})[1]
+
+    def cox(coef):
+        eta = X @ coef
+        at_risk = jnp.where(time[None] >= time[:, None], eta[None], -jnp.inf)
+        return event @ (logsumexp(at_risk, axis=1) - eta)
+
+    result = jl.minimize(cox, np.zeros(X.shape[1]))
+    np.testing.assert_allclose(result.x, case["expect"]["coef"], rtol=1e-6)
+    assert result.objective == pytest.approx(case["expect"]["objective"], rel=1e-9)
 
 
 @pytest.mark.parametrize("name", sorted({case["path"] for case in CASES if "path" in case}))

@@ -68,8 +68,13 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     targets = targets[np.arange(TARGETS) * (len(targets) - 1) // (TARGETS - 1)]
     targets = targets.astype(int if target.loss.integer else float)
     shape = target.loss.shape
+    if target.learned is not None:
+        loss = target.learned.extended(loss)
     staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), targets[0], as_written=True)
     lines = np.random.default_rng(0).normal(size=(TARGETS, *shape)) if shape else np.ones(TARGETS)
+
+    if target.learned is not None:  # they stay at their starts
+        lines[:, target.learned.first :] = 0
 
     def scan(t: Array) -> _Scan:
         return _Scan(t, *call(_along, staged, lines, targets, t))
@@ -100,7 +105,9 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
                 "branch of a jnp.where.",
             ): (_breaks_down(grid), grid.t),
             Finding(
-                "kink", "the slope jumps {}. The solvers need a smooth loss, so a fit may stall."
+                "kink",
+                "the slope jumps {}. With one eta and no params, fit solves that exactly. "
+                "Otherwise it may stall.",
             ): _jumps(grid, local, scan),
             Finding(
                 "non-convex",

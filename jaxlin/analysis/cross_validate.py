@@ -101,6 +101,7 @@ def cross_validate(
     groups: ArrayLike | None = None,
     metric: Callable[..., Any] | None = None,
     response: str = "predict",
+    maximize: bool | None = None,
     n_lambdas: int = 100,
     min_ratio: float | None = None,
     weights: ArrayLike | None = None,
@@ -124,8 +125,8 @@ def cross_validate(
         seed: for dealing the folds.
         groups: a label for each row. Rows that share one are held out together.
         metric: ``metric(y, prediction)``, such as scikit-learn's, in place of the model's loss.
-            It also gets ``sample_weight`` if there are weights. It is maximised if perfect
-            predictions score above the fits', and otherwise minimised.
+            It also gets ``sample_weight`` if there are weights.
+        maximize: whether more of the metric is better. By default that is found by trying it.
         response: the method of a fit that makes the metric's prediction. For two classes,
             ``"predict_proba"`` gives the second's probability alone.
         lambdas, and the rest: as for :func:`path`.
@@ -135,7 +136,7 @@ def cross_validate(
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
     problem, schema, predictor = read_problem(model, X, y, weights, offset, intercept, standardize)
-    scorer, live = Scorer(problem, predictor, metric, response), _live(problem)
+    scorer = Scorer(problem, predictor, metric, response)
     alo = isinstance(folds, str) and folds == "alo"
     if alo and groups is not None:
         raise ValueError('folds="alo" leaves out single rows, so it cannot keep groups together')
@@ -154,14 +155,30 @@ def cross_validate(
                 base = problem if problem.standardize else strengths.problem
                 scores = _over_folds(base, splits, lams, solver, request, scorer, bar)
         path = path_of(strengths, lams, table, model, schema, predictor)
-        cost = -scores.mean if scorer.is_reward(scores.mean, live) else scores.mean
+        if maximize is None and metric is not None:
+            maximize = _is_reward(scorer, strengths.problem, table, scores.mean)
     converged = scores.converged & path.converged
-    best, one_se = _choose(lams, cost, scores.se, converged)
+    best, one_se = _choose(lams, -scores.mean if maximize else scores.mean, scores.se, converged)
     return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
 
 
 def _live(problem: Problem) -> Array:
     return np.arange(len(problem.X))[live_rows(problem.weights)]
+
+
+def _is_reward(scorer: Scorer, problem: Problem, table: Table, scores: Array) -> bool:
+    """Judged on the fit with the largest coefficients, of those that converged if any did."""
+    sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2))) * (table.status == table.status.min())
+    rows, k = _live(problem), sizes.argmax()
+    eta = problem.X @ table.coef[k].T + table.intercept[k]
+    eta = eta if problem.offset is None else eta + problem.offset.reshape(len(eta), -1)
+    reward = scorer.is_reward(eta[rows].T, rows)
+    if reward is None and sizes[k] and np.isfinite(scores).any() and len(np.unique(scores)) > 1:
+        raise ValueError(
+            f"it does not show whether more or less {scorer.name} is better; pass maximize=True "
+            "or maximize=False"
+        )
+    return bool(reward)
 
 
 def _over_folds(

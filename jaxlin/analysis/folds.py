@@ -31,8 +31,10 @@ def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: 
         raise ValueError(
             "groups has no effect on folds that are given row by row; drop one of them"
         )
-    elif (pairs := list(folds)) and np.isscalar(pairs[0]):
-        pairs = _by_label(per_row("folds", as_array("folds", pairs), n)[live], live)
+    elif (pairs := list(folds)) and (isinstance(pairs[0], str) or not np.iterable(pairs[0])):
+        pairs = _by_label(
+            _numbered("folds", folds if hasattr(folds, "shape") else pairs, n, live), live
+        )
     if len(pairs) < 1 or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError(
             "folds must be a number, a label for each row, (train, test) pairs or a splitter"
@@ -49,8 +51,7 @@ def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) ->
     """Shuffle the rows or groups and deal them out, one class after another."""
     rng, unit = np.random.default_rng(count("seed", seed)), np.arange(len(live))
     if groups is not None:
-        groups = per_row("groups", as_array("groups", groups), len(problem.X))
-        unit = np.unique(groups[live], return_inverse=True)[1]
+        unit = _numbered("groups", groups, len(problem.X), live)
     order = rng.permutation(unit.max() + 1)
     if folds > len(order):
         kind = "rows" if groups is None else "groups"
@@ -62,9 +63,18 @@ def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) ->
     return (np.argsort(order) % folds)[unit]
 
 
+def _numbered(name: str, labels: Any, n: int, live: Array) -> Array:
+    """The live rows' labels as 0, 1, ..."""
+    labels = per_row(name, as_array(name, labels), n)[live]
+    try:
+        if not (labels != labels).any():
+            return np.unique(labels, return_inverse=True)[1]
+    except TypeError:
+        pass
+    raise ValueError(f"{name} has missing labels, or labels of mixed types; give each row one")
+
+
 def _by_label(labels: Array, live: Array) -> list[Any]:
-    if (labels != labels).any():
-        raise ValueError("folds has a missing label; give each row one")
     return [(live[labels != label], live[labels == label]) for label in np.unique(labels)]
 
 

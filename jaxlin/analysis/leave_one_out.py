@@ -9,20 +9,26 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.compiled import call
 from jaxlin.core.control import TINY, Array
+from jaxlin.fitting import choice
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.selection import Selection
 from jaxlin.models.penalties import Custom
 from jaxlin.objectives.by_row import slopes_at
+from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.solvers.cholesky import DAMPING, factorise
 
 PANEL_ELEMENTS = 2**20
+PENCIL_RANGE = 1e4  # a basis loses this factor in precision at a strength this far from its own
+INTERPOLATED = 1e-8  # a row whose leverage is this near 1 has no step to be left out by
 
 
 def require_leave_one_out(problem: Problem) -> None:
+    if choice.for_kinks(problem, None) is not None:
+        raise ValueError(
+            'folds="alo" needs a smooth loss, but this has kinks; use a number of folds'
+        )
     if problem.penalty.nonsmooth.has(Custom):
         raise ValueError(
             f'folds="alo" cannot tell which coefficients {problem.penalty.nonsmooth} holds at a '
@@ -43,15 +49,16 @@ def left_out_etas(problem: Problem, lams: Array, coef: Array, intercept: Array) 
             )
         (inner,) = selection.inward(x[None], entries, objective)
         eta, curvatures = objective.eta(inner[None])[:, 0], objective.curvatures(inner)
-        if _is_one_pencil(problem, objective):
-            if shared is None:
-                penalty = _penalty_hessian(selection, objective, entries, x)
-                shared = _Pencil(objective, curvatures, penalty, lams.min())
+        if _is_one_pencil(problem, objective) and lam > 0:
+            if shared is None or not 1 / PENCIL_RANGE < lam / shared.lam < PENCIL_RANGE:
+                penalty = objective.with_penalty(np.zeros((len(inner),) * 2), inner)
+                shared = _Pencil(objective, curvatures, penalty, lam)
             leverage = shared.leverage(lam)
         else:
+            assert isinstance(objective.nonsmooth, Kinks)
             face = objective.nonsmooth.times(lam).face(inner)
-            hessian = objective.gram(curvatures) + lam * _penalty_hessian(
-                selection, objective, entries, x
+            hessian = objective.gram(curvatures) + lam * objective.with_penalty(
+                np.zeros((len(inner),) * 2), inner
             )
             if face.bend is not None:
                 hessian += face.bend.matrix()
@@ -63,16 +70,6 @@ def left_out_etas(problem: Problem, lams: Array, coef: Array, intercept: Array) 
         yield eta + _step(
             leverage, curvatures, slopes.reshape(eta.shape) * (1 if weights is None else weights)
         )
-
-
-def _penalty_hessian(
-    selection: Selection, objective: Restricted, entries: Array, x: Array
-) -> Array:
-    smooth = selection.parts.smooth
-    if smooth is None or smooth.is_ridge:
-        return np.diag(2 * objective.smooth.ridge)
-    scale = selection.columns.scale[objective.column]
-    return call(SmoothPenalty.hessian, smooth, x)[np.ix_(entries, entries)] / np.outer(scale, scale)
 
 
 def _inverse_root(hessian: Array, free: Array) -> Array:
@@ -100,7 +97,8 @@ def _leverage(objective: Restricted, root: Array) -> Array:
 def _step(leverage: Array, curvatures: Array, slopes: Array) -> Array:
     """How far each row's eta moves when the row is left out, by Woodbury's identity."""
     if len(slopes) == 1:
-        return leverage[0] * slopes / (1 - leverage[0] * curvatures[0])
+        rest = 1 - leverage[0] * curvatures[0]
+        return leverage[0] * slopes / np.where(rest > INTERPOLATED, rest, np.nan)
     system = np.eye(len(slopes)) - np.einsum("kjn,jln->nkl", leverage, curvatures)
     return np.linalg.solve(system, np.einsum("kln,ln->nk", leverage, slopes)[..., None])[..., 0].T
 
@@ -119,9 +117,9 @@ class _Pencil:
     ) -> None:
         hessian = objective.gram(curvatures) + lam * penalty
         root = _inverse_root(hessian, np.ones(len(hessian), bool))
-        self._lam, (self._rates, vectors) = lam, np.linalg.eigh(root @ penalty @ root.T)
+        self.lam, (self._rates, vectors) = lam, np.linalg.eigh(root @ penalty @ root.T)
         self._squares = (vectors.T @ root) @ objective.columns.values
         self._squares **= 2
 
     def leverage(self, lam: float) -> Array:
-        return (1 / (1 + (lam - self._lam) * self._rates.clip(0)) @ self._squares)[None, None]
+        return (1 / (1 + (lam - self.lam) * self._rates.clip(0)) @ self._squares)[None, None]

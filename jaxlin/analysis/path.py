@@ -1,5 +1,6 @@
 """``path``: fits at many strengths of one penalty."""
 
+import math
 import operator
 import warnings
 from collections.abc import Iterator
@@ -47,6 +48,8 @@ class Path(Record):
     """At a strength of 1."""
     schema: Schema
     response: Response
+    moves: NDArray[np.float64] | None
+    """What stands for the learned parameters."""
 
     def __len__(self) -> int:
         return len(self.lambdas)
@@ -60,12 +63,14 @@ class Path(Record):
             optimality=float(self.optimality[k]),
             solver=self.solvers[k],
             history=None,
+            minima=(),
+            hits=1,
             coef=self.coef[k].copy(),
             intercept=self.intercept[k].copy() if self.coef.ndim > 2 else float(self.intercept[k]),
             model=Model(self.model.loss, self.lambdas[k] * self.model.penalty),
             rank=self.ranks[k],
             schema=self.schema,
-            response=self.response,
+            response=self.response.replace(moves=None if self.moves is None else self.moves[k]),
         )
 
     def __iter__(self) -> Iterator[Fit]:
@@ -74,6 +79,12 @@ class Path(Record):
     @property
     def converged(self) -> NDArray[np.bool_]:
         return np.array([status is Status.CONVERGED for status in self.status])
+
+    @property
+    def params(self) -> dict[str, NDArray[np.float64]]:
+        """The learned parameters by name, with an entry for each strength."""
+        each = [fit.params for fit in self]
+        return {name: np.array([params[name] for params in each]) for name in each[0]}
 
     @property
     def n_nonzero(self) -> NDArray[np.intp]:
@@ -213,10 +224,13 @@ def path_of(
             ConvergenceWarning,
             stacklevel=3,
         )
+    own = math.prod(outputs)
     return Path(
         lambdas=lams,
-        coef=table.coef.transpose(0, 2, 1).reshape(len(lams), table.coef.shape[2], *outputs),
-        intercept=table.intercept.reshape(len(lams), *outputs),
+        coef=table.coef[:, :own]
+        .transpose(0, 2, 1)
+        .reshape(len(lams), table.coef.shape[2], *outputs),
+        intercept=table.intercept[:, :own].reshape(len(lams), *outputs),
         objective=table.objective,
         status=list(map(Status, table.status.tolist())),
         n_iter=table.n_iter,
@@ -226,4 +240,5 @@ def path_of(
         model=model,
         schema=schema,
         response=response,
+        moves=table.intercept[:, own:] if response.learned else None,
     )

@@ -1,6 +1,5 @@
 """Scores of held-out rows: the model's own loss, or the user's metric."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -25,12 +24,14 @@ class Scorer:
             raise ValueError(f"response must be one of {', '.join(RESPONSES)}, not {kind!r}")
         if metric is not None and not callable(metric):
             raise TypeError(f"metric must be a function of (y, prediction), not {metric!r}")
-        if metric is not None and problem.weights is not None:
+        if metric is not None:
+            options = {} if problem.weights is None else {"sample_weight": None}
             try:
-                inspect.signature(metric).bind("y", "prediction", sample_weight=None)
+                inspect.signature(metric).bind("y", "prediction", **options)
             except TypeError:
                 raise TypeError(
-                    "with weights, metric is called as metric(y, prediction, sample_weight=...)"
+                    "metric is called as metric(y, prediction), with sample_weight=... if there "
+                    "are weights, like sklearn.metrics.r2_score and unlike a scorer"
                 ) from None
         self.metric, self._kind, self._response = metric, kind, response
         self._target, self._weights = problem.target.tied(), problem.weights
@@ -57,25 +58,24 @@ class Scorer:
             ]
         )
 
-    def is_reward(self, scores: Array, rows: Array) -> bool:
-        """Whether more of the metric is better, as shown by its score for perfect predictions."""
-        if self.metric is None or not np.isfinite(scores).any():
-            return False
-        perfect, coding = self._labels(rows), self._response.coding
-        if coding is not None and self._kind != "predict":
-            perfect = 1.0 * (perfect[:, None] == coding.classes)
-            if self._kind == "decision_function":
-                perfect = 60 * perfect - 30
-                perfect = (
-                    perfect[:, : self._target.loss.shape[0]]
-                    if self._target.loss.shape
-                    else perfect[:, 1]
-                )
-            elif len(coding.classes) == 2:
-                perfect = perfect[:, 1]
-        with contextlib.suppress(ValueError):  # a deviance may refuse a prediction of zero
-            return bool(self._measure(perfect, rows) > np.nanmean(scores))
-        return False
+    def is_reward(self, eta: Array, rows: Array) -> bool | None:
+        """Whether more of the metric is better, or None if that does not show.
+
+        It scores the same predictions twice, handed to the rows in a good and in a bad order.
+        """
+        shuffle, y = np.random.default_rng(0).permutation(len(rows)), self._target.y[rows]
+        if self._response.coding is not None and self._kind == "predict":
+            good, bad = self._labels(rows), self._labels(rows)[shuffle]
+        else:
+            orders = [np.arange(len(rows)), shuffle]
+            if y.ndim == 1:
+                rank = np.argsort(np.argsort(y))
+                orders += [np.argsort(eta[0])[rank], np.argsort(-eta[0])[rank]]
+            etas = np.array([eta[:, order] for order in orders])
+            losses = np.nan_to_num(self.losses(etas, rows) @ self.weights(rows), nan=np.inf)
+            good, bad = (self._prediction(etas[k]) for k in (losses.argmin(), losses.argmax()))
+        difference = self._measure(good, rows) - self._measure(bad, rows)
+        return bool(difference > 0) if abs(difference) > 0 else None
 
     def _labels(self, rows: Array) -> Array:
         y, coding = self._target.y[rows], self._response.coding
@@ -86,7 +86,7 @@ class Scorer:
         if self._kind == "predict_proba":
             chances = self._response.probabilities(eta)
             return chances[:, 1] if chances.shape[1] == 2 else chances
-        return self._response.predict(eta) if self._kind == "predict" else eta
+        return self._response.predict(eta) if self._kind == "predict" else self._response.own(eta)
 
     def _measure(self, prediction: Array, rows: Array) -> float:
         assert self.metric is not None

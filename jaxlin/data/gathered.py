@@ -19,11 +19,17 @@ PANEL_ELEMENTS = 2**17  # a panel stays in L2 while it is transposed or converte
 class Gathered:
     """Centred and scaled columns, over the rows of positive weight. Column p is the intercept's."""
 
-    def __init__(self, X: NDArray[Any], weights: Array | None, intercept: bool) -> None:
+    def __init__(
+        self, X: NDArray[Any], weights: Array | None, intercept: bool, ones: bool = False
+    ) -> None:
+        """With ``ones`` there is a column p even without an intercept, but no centring."""
         self.X, self.intercept, self._all_weights = X, intercept, weights
         self.rows = live_rows(weights)
         self.weights = None if weights is None else weights[self.rows]
-        n, width = len(X if self.weights is None else self.weights), X.shape[1] + intercept
+        n, width = (
+            len(X if self.weights is None else self.weights),
+            X.shape[1] + (intercept or ones),
+        )
         self.centre, self.scale = np.zeros(width), np.ones(width)
         """Known for the columns that have been held."""
         self.held = np.zeros(0, np.intp)
@@ -94,7 +100,7 @@ class Gathered:
         if not isinstance(self.rows, slice):
             slopes, live = np.zeros((len(slopes), n)), slopes
             slopes[:, self.rows] = live
-        pulled = np.zeros((len(slopes), p + self.intercept))
+        pulled = np.zeros((len(slopes), len(self.scale)))
         direct = X.dtype == np.float64 and X.flags.forc and X.flags.aligned
 
         def by_columns(first: int, stop: int) -> None:

@@ -101,3 +101,14 @@ def too_many_levels(levels: int, n: int) -> bool:
 
 def _some(classes: NDArray[Any]) -> str:
     return ", ".join(map(repr, classes[:4].tolist())) + (", ..." if len(classes) > 4 else "")
+
+
+def encode_in_order(y: Any, labels: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Coding]:
+    """As 0, 1, ..., K-1, in the order that ``y`` declares if it is an ordered categorical."""
+    coded, (classes, codes) = encode(labels, None, weights)
+    dtype: Any = getattr(y, "dtype", None)
+    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
+        levels = list(dtype.categories)
+        order = np.argsort([levels.index(label) for label in classes.tolist()])
+        coded, classes = np.argsort(order)[coded], classes[order]
+    return coded, Coding(classes, codes)

@@ -1,15 +1,19 @@
 """Which solver runs, and whether as one compiled program."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from jaxlin.data.checks import live_rows
 from jaxlin.data.matrix import COMPACT_ELEMENTS
 from jaxlin.fitting.design import prefers_dense
 from jaxlin.fitting.problem import Problem
 from jaxlin.models.penalties import L1, Custom, GroupL1, Penalty, Tikhonov
+from jaxlin.objectives.corners import find_corners, may_have_corners
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.gradient import GradientDescent
+from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.sampled_newton import SampledNewton
 
@@ -18,6 +22,7 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 COMPACT_WORK = 2.6e7
 
 WIDE_COLUMNS, WIDE_ROWS = 150, 30  # at least so many columns, and at most so many rows for each
+PROBED_ROWS = 256
 
 MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
 
@@ -40,7 +45,28 @@ def automatic(penalty: Penalty, n: int, width: int, outputs: int) -> Solver:
 
 def is_open(solver: Solver | None) -> bool:
     """Whether the user has left it to the engine how Newton's method is to be arranged."""
-    return solver is None or (isinstance(solver, Newton) and solver.hessian == "auto")
+    auto = isinstance(solver, Newton) and solver.hessian == "auto"
+    return solver is None or auto or solver.finds_kinks
+
+
+def for_kinks(problem: Problem, named: Solver | None, rows: int = PROBED_ROWS) -> Solver | None:
+    """The solver named, or else the one for kinks if the loss has any in about so many rows."""
+    loss, y, penalty = problem.target.loss, problem.target.y, problem.penalty
+    y = y[:, 0] if problem.target.separate else y
+    if named is None and may_have_corners(loss, y):
+        y = y[live_rows(problem.weights)]
+        named = InteriorPoint() if find_corners(loss, y[:: -(-len(y) // rows)]) else None
+    if named is not None and named.finds_kinks and penalty.nonsmooth.has(GroupL1, Custom):
+        raise ValueError(
+            f"a loss with kinks cannot be minimised exactly with {penalty.nonsmooth}; use l1, "
+            "bounds or a smooth penalty, or a smooth loss such as jl.huber"
+        )
+    return named
+
+
+def require_learning(solver: Solver) -> None:
+    if solver.needs_trace or isinstance(solver, SampledNewton):
+        raise ValueError(f"{type(solver).__name__} cannot learn a loss's params; use jl.Newton()")
 
 
 def _is_sparse(penalty: Penalty) -> bool:
@@ -53,14 +79,14 @@ def is_wide_and_sparse(problem: Problem) -> bool:
     if shape.width < WIDE_COLUMNS or penalty.has(Tikhonov, Custom) or not _is_sparse(penalty):
         return False
     return n < WIDE_ROWS * shape.width or not prefers_dense(
-        n, shape.width, shape.size // shape.width, penalty
+        n, shape.width, math.prod(shape.outputs), penalty
     )
 
 
 def suits_windows(problem: Problem) -> bool:
     """Whether a path can solve neighbouring strengths together."""
     n, shape, penalty = len(problem.X), problem.shape, problem.penalty
-    dense = prefers_dense(n, shape.width, shape.size // shape.width, penalty)
+    dense = prefers_dense(n, shape.width, math.prod(shape.outputs), penalty)
     return not penalty.has(Tikhonov, Custom) and (dense or _is_sparse(penalty))
 
 

@@ -32,6 +32,11 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
         return f"{name} met a NaN or infinite objective or derivative at iteration {n_iter}. " + (
             "Use a smaller step size." if fixed else "Check that it is smooth and has a minimum."
         )
+    if solver.finds_kinks:
+        return (
+            f"{name} ended at iteration {n_iter} with {reached}. It needs a convex loss with a "
+            "minimum, which jl.check looks for, and usually under 50 iterations."
+        )
     if solution.status is Status.STALLED and solution.newton.indefinite:
         return (
             f"{name} stalled where the objective curves downwards, so this is not a minimum. "
@@ -55,28 +60,37 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
 
 
 def about_dependence(fitted: Fitted, names: list[str] | None) -> str | None:
-    design = fitted.design
-    if design is None or design.dependence is None or not len(design.dependence.dropped):
+    dependence = fitted.design.dependence if fitted.design else fitted.dependence
+    if dependence is None or not len(dependence.dropped):
         return None
+    columns = len(dependence.kept) + len(dependence.dropped)
     return (
-        f"X has rank {len(design.dependence.kept)} with {len(design.scale)} columns: "
-        f"{_named(names, design.dependence.involved)} are constant or combinations of one another. "
+        f"X has rank {len(dependence.kept)} with {columns} columns: "
+        f"{_named(names, dependence.involved)} are constant or combinations of one another. "
         "Of the equally good coefficients, these have the least norm. Drop the redundant "
         "columns or add a penalty such as jl.l2(1)."
     )
 
 
 def about_failure(answer: Answer, names: list[str] | None) -> str:
-    coef, _, solution, design = answer.worst
+    coef, _, solution, design, *_ = answer.worst
     message = explain(answer.solver, solution, answer.options)
     if solution.status is not Status.NO_MINIMUM:
         return message
     direction = solution.newton.direction
+    if not direction.any():
+        return (
+            "The objective has no minimum: a scale collapses to zero, because the model fits some "
+            "rows exactly. Use fewer columns or a stronger penalty, or fix the scale."
+        )
     slopes = design.slopes(direction) if design else direction.reshape(len(coef), -1)
     growth = abs(slopes[:, : coef.shape[1]]).max(axis=0)
     growing = np.flatnonzero(growth > 1e-3 * abs(direction).max())
     if not len(growing):
-        return message + " The intercept diverges; check that y varies as the loss expects."
+        return message + (
+            " The intercept diverges, or a learned parameter does, as a dispersion can for counts "
+            "that vary too little. Check that y varies as the loss expects."
+        )
     return message + (
         f" The coefficients of {_named(names, growing)} diverge, as when they separate the "
         "classes or pick out a group of zero counts. Predictions are usable but those "

@@ -5,18 +5,17 @@ import numpy as np
 from jaxlin.core.compiled import call
 from jaxlin.data.columns import column_moments
 from jaxlin.data.matrix import Matrix
-from jaxlin.fitting.routes import solve_problem
 from jaxlin.fitting.selection import Selection
-from jaxlin.fitting.working_sets import Sparse, assessed, empty_fit
-from jaxlin.models.penalties import Bounds, Custom, Penalty, Tikhonov
+from jaxlin.fitting.working_sets import Sparse, empty_fit, exact_method, solve_on_working_sets
+from jaxlin.models.penalties import Custom
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.penalty_parts import Parts
 from jaxlin.objectives.restricted import DENSE_PARAMETERS
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
-from jaxlin.solvers.solve import Request
 
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2  # of the weakest strength to the strongest
 MARGIN = 1 + 1e-11  # so that rounding leaves the model empty
+KINK_MARGIN = 1 + 1e-5  # the same for an interior-point method
 MAX_REFITS = 30
 SWAMPING = 1e3  # a smooth penalty with this many times the loss's curvature all but empties it
 
@@ -37,28 +36,45 @@ def _emptying_strength(selection: Selection, empty: Sparse) -> float | None:
     """
     top = _threshold(selection, empty)
     for _ in range(MAX_REFITS * selection.shrinks_others):
-        second = top and _threshold(selection, _pinned_fit(selection, top))
-        third = second and _threshold(selection, _pinned_fit(selection, second))
+        second = top and _threshold(selection, empty_fit(selection, top))
+        third = second and _threshold(selection, empty_fit(selection, second))
         if not (top and second and third) or abs(third - second) <= 1e-12 * second:
             return third and third * MARGIN**10
         guess = third - (third - second) ** 2 / np.float64(third - 2 * second + top)
         top = guess if third / 10 < guess < 10 * third else third
+    if top and selection.corners and not (selection.shrinks_others or selection.rest.any()):
+        return _tightened(selection, empty, top)
     return top and top * MARGIN
 
 
-def _pinned_fit(selection: Selection, lam: float) -> Sparse:
-    problem, (p, _, intercept) = selection.problem, selection.shape
-    if not problem.penalty.has(Tikhonov, Custom):
-        return empty_fit(selection, lam)
-    pinned, rest = selection.penalised[:p], selection.rest[:p]
-    box = Bounds(1.0, np.where(pinned, rest, -np.inf), np.where(pinned, rest, np.inf))
-    kept = [
-        term for term in (lam * problem.penalty).terms if term.smooth or isinstance(term, Bounds)
-    ]
-    pinning = problem._replace(penalty=Penalty((*kept, box)))
-    answer = solve_problem(pinning, None, Request(None, None, False, False))
-    rows = np.column_stack([answer.coef, answer.intercept])
-    return assessed(selection, rows[:, : p + intercept].ravel())
+def _tightened(selection: Selection, empty: Sparse, top: float) -> float:
+    """Rows on kinks have many slopes, so those of the ``empty`` fit give only a bound, ``top``.
+
+    Any fit that beats the empty one shows a strength up to which it would. Dinkelbach's iteration
+    climbs by these.
+    """
+    (x,), (least,), method = (
+        empty.solutions.x,
+        empty.solutions.objective,
+        exact_method(selection),
+    )
+    assert empty.gradients is not None
+    lam, shown = top / KINK_MARGIN**3, 0.0
+    for _ in range(MAX_REFITS):
+        pressure = selection.kinks.pressure(empty.gradients[0], lam)
+        fit = solve_on_working_sets(
+            selection, np.array([lam]), x[None].copy(), pressure, method
+        ).solutions
+        smooth = selection.parts.smooth
+        penalty = selection.kinks(fit.x[0]) + (0.0 if smooth is None else smooth(fit.x[0]))
+        if fit.x[0][selection.penalised].any() and fit.objective[0] < least:
+            shown = lam + (least - fit.objective[0]) / penalty
+            lam = shown * KINK_MARGIN
+        elif shown:
+            break
+        else:
+            top, lam = lam, lam / 4
+    return min(top, lam) * KINK_MARGIN if shown else top
 
 
 def _threshold(selection: Selection, empty: Sparse) -> float | None:
@@ -71,9 +87,9 @@ def _threshold(selection: Selection, empty: Sparse) -> float | None:
             "grid; check that the loss is defined for these data, or pass lambdas"
         )
     guess = selection.kinks.pressure(gradient)[penalised].max()
-    if not guess > 0:
-        return 1.0  # every strength empties the model
     plain = isinstance(kinks, Kinks) and not (kinks.groups and kinks.strength.any())
+    if not (guess > 0 if plain else gradient[penalised].any()):
+        return 1.0  # every strength empties the model
     if plain and (smooth is None or (smooth.is_ridge and not selection.rest.any())):
         return float(guess)
     pull = 0.0 if smooth is None else call(SmoothPenalty.value_and_gradient, smooth, x)[1]
@@ -93,11 +109,16 @@ def _threshold(selection: Selection, empty: Sparse) -> float | None:
 def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
     """From where the penalty's curvature swamps the loss's to where it hardly counts."""
     problem, shape, smooth = selection.problem, selection.shape, selection.parts.smooth
-    bare = Selection(problem, Parts(None, Kinks(shape.spread(1.0))))
+    bare = Selection(problem, Parts(None, Kinks(shape.spread(1.0))), bool(selection.corners))
     found, gradients = empty_fit(bare, 1.0)
     entries, objective = bare.restrict(bare.always)
     rows = objective.curvatures(bare.inward(found.x, entries, objective)[0])
+    rows = rows[: len(rows) - shape.learned, : len(rows) - shape.learned]
     curvature = abs(np.einsum("kkn->", rows)) / len(rows)
+    if (corners := bare.corners) is not None:  # a kink curves as if spread over the rows' scatter
+        jumps = corners.jump * objective.weighted(np.ones(rows.shape[-1]))[corners.row]
+        eta = objective.eta(bare.inward(found.x, entries, objective))[0, 0, corners.row]
+        curvature += jumps.sum() ** 2 / (jumps @ abs(eta - corners.place)) / 2
     if not 0 < curvature < np.inf:
         curvature = len(problem.X) if problem.weights is None else problem.weights.sum()
     mean, sd, _ = column_moments(Matrix(problem.X, compact=False), problem.weights, exact=False)

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin.core.status import ConvergenceWarning, Status
+from jaxlin.core.arguments import count
+from jaxlin.core.status import ConvergenceWarning
 from jaxlin.data.checks import as_numbers
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import explain
-from jaxlin.fitting.results import Minimum
+from jaxlin.fitting.many_starts import SPREADS
+from jaxlin.fitting.results import Minimum, with_minima
 from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.function import FunctionObjective, Layout
 from jaxlin.objectives.penalty_parts import Shape, penalty_parts
@@ -28,6 +30,8 @@ def minimize(
     args: tuple[Any, ...] = (),
     penalty: Penalty | None = None,
     solver: Solver | None = None,
+    starts: int | None = None,
+    seed: int = 0,
     tol: float | None = None,
     max_iter: int | None = None,
     history: bool = False,
@@ -42,7 +46,9 @@ def minimize(
         penalty: applies to every entry of ``x``. Its ``factors``, groups and bounds follow
             ``jax.tree.leaves(x0)``.
         solver: by default, :class:`Newton`, or :class:`ProximalNewton` with a nonsmooth penalty.
-        tol, max_iter, history, progress: as for :func:`fit`.
+        starts: how many to try: ``x0``, then Gaussian moves from it, of about each entry's size
+            or 1 if that is more. The best is returned, with the distinct ``minima``.
+        seed, tol, max_iter, history, progress: as for :func:`fit`.
 
     Warns:
         ConvergenceWarning: if the result is not a certified minimum.
@@ -59,6 +65,10 @@ def minimize(
     choice.require_able(solver, penalty, len(x))
     if isinstance(solver, SampledNewton):
         raise ValueError("SampledNewton needs rows of data to sample; use jl.Newton()")
+    if solver.finds_kinks:
+        raise ValueError(
+            "InteriorPoint needs a loss of one row's eta, as in jl.fit; use jl.Newton()"
+        )
     options = Request(tol, max_iter, history, progress).options(solver)
 
     def flat(x: Any) -> Any:
@@ -68,20 +78,23 @@ def minimize(
     with jax.enable_x64(True):  # large constants are handed to JAX once, not at each stretch
         staged = jax.tree.map(lambda a: jax.device_put(a) if a.size > 2**14 else a, staged)
     parts = penalty_parts(penalty, Shape(len(x)), unravel=layout.unravel)
-    objective = FunctionObjective(*parts, function=staged, start=x, layout=layout)
+    extra = 0 if starts is None else count("starts", starts, least=1) - 1
+    moves = np.random.default_rng(count("seed", seed)).normal(size=(extra, len(x)))
+    moves *= np.resize(SPREADS, (extra, 1)) * np.maximum(abs(x), 1.0)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        solution = solve(solver, objective, x, options)
-    if solution.status is not Status.CONVERGED:
+        solutions = [
+            solve(solver, FunctionObjective(*parts, staged, start, layout), start, options)
+            for start in (x, *(x + moves))
+        ]
+    results = [
+        Minimum(*each[1:5], solver, each.history, (), 1, layout.unravel(np.array(each.x)))
+        for each in solutions
+    ]
+    result = results[0] if starts is None else with_minima(results, [each.x for each in solutions])
+    if not result.converged:
+        solution = next(s for s, each in zip(solutions, results, strict=True) if each.x is result.x)
         warnings.warn(explain(solver, solution, options), ConvergenceWarning, stacklevel=2)
-    return Minimum(
-        objective=solution.objective,
-        status=solution.status,
-        n_iter=solution.n_iter,
-        optimality=solution.optimality,
-        solver=solver,
-        history=solution.history,
-        x=layout.unravel(np.array(solution.x)),
-    )
+    return result
 
 
 def _traceable(leaf: Any) -> Any:

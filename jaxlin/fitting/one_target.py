@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.data.checks import require_finite
+from jaxlin.data.dependence import Dependence
 from jaxlin.data.rows import Observed
 from jaxlin.fitting import starts
 from jaxlin.fitting.design import Design
@@ -28,11 +29,16 @@ class Fitted(NamedTuple):
     solution: Solution
     design: Design | None
     """None if the solution is in the user's own units."""
+    known_rank: int | None = None
+    dependence: Dependence | None = None
+    """These two stand in for the design, if there is none."""
 
     @property
     def rank(self) -> int | None:
         design = self.design
-        if design is None or design.is_penalised:
+        if design is None:
+            return self.known_rank
+        if design.is_penalised:
             return None
         if design.dependence is not None:
             return len(design.dependence.kept)

@@ -12,8 +12,9 @@ from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.core.staging import Staged, stage
 from jaxlin.data.labels import Coding
+from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.target import Target
-from jaxlin.models.loss import Loss
+from jaxlin.models.loss import Loss, takes
 from jaxlin.objectives.row_loss import RowLoss
 
 BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
@@ -26,21 +27,42 @@ class Response(Record):
     loss: RowLoss
     coding: Coding | None
     mean: Staged | None
+    learned: Learned | None
+    moves: Array | None = None
+    """What stands for the learned parameters. Without it, they have to come with each eta."""
 
     @staticmethod
     def of(loss: Loss, target: Target) -> "Response":
-        mean = None if loss.mean is None else stage(loss.mean, np.zeros(target.loss.shape))
-        return Response(
-            jax.tree.map(np.array, target.loss), target.coding, jax.tree.map(np.array, mean)
-        )
+        function, learned = loss.mean, target.learned
+
+        def mean(eta: Array) -> Array:
+            assert function is not None
+            own, *params = (eta,) if learned is None else learned.split(eta)
+            return function(own) if takes(function, 1) else function(own, *params)
+
+        staged = function and stage(mean, np.zeros(target.loss.shape))
+        copies = jax.tree.map(np.array, (target.loss, staged))
+        return Response(copies[0], target.coding, copies[1], learned)
 
     def predict(self, eta: Array) -> NDArray[Any]:
+        eta = self._extended(eta)
         if self.coding is not None:
             return self.coding.classes[self._batched(_best, eta, self.loss, self.coding.codes)]
         if self.mean is None:
-            return eta
+            return self.own(eta)
         means = self._batched(_means, eta.reshape(-1, *self.loss.shape), self.mean)
         return means.reshape(*eta.shape[: eta.ndim - len(self.loss.shape)], *means.shape[1:])
+
+    def own(self, eta: Array) -> Array:
+        """Rows of outputs, less those that stand for learned parameters."""
+        if self.learned is None:
+            return eta
+        return eta[:, : self.learned.first].reshape(len(eta), *self.learned.outputs)
+
+    def _extended(self, eta: Array) -> Array:
+        if self.moves is None:
+            return eta
+        return np.column_stack([eta, np.broadcast_to(self.moves, (len(eta), len(self.moves)))])
 
     def probabilities(self, eta: Array) -> NDArray[np.float64]:
         if self.coding is None:
@@ -55,7 +77,7 @@ class Response(Record):
                 "this loss is not a negative log-likelihood, since exp(-loss) summed over the "
                 "labels varies with eta; use predict or decision_function"
             )
-        return self._batched(_probabilities, eta, self.loss, self.coding.codes)
+        return self._batched(_probabilities, self._extended(eta), self.loss, self.coding.codes)
 
     def _batched(self, function: Callable[..., Array], eta: Array, *args: Any) -> NDArray[Any]:
         width = int(np.prod(self.loss.shape)) * (

@@ -30,7 +30,10 @@ class Problem(NamedTuple):
     @property
     def shape(self) -> Shape:
         """Of one target's parameters."""
-        return Shape(self.X.shape[1], self.target.loss.shape, self.intercept)
+        p, learned = self.X.shape[1], self.target.learned
+        if learned is None:
+            return Shape(p, self.target.loss.shape, self.intercept)
+        return Shape(p, learned.outputs, self.intercept, learned.params.size)
 
     @property
     def observed(self) -> Observed:
@@ -59,6 +62,10 @@ def read_problem(
     data, schema, weights = read_training(X, weights, bool(intercept))
     target = read_target(model.loss, y, len(data), weights)
     offset = as_offset(offset, len(data), target.outputs, weights)
+    if (learned := target.learned) is not None:
+        intercept = intercept or learned.shift is not None
+        if offset is not None:
+            offset = np.column_stack([offset, np.zeros((len(data), learned.params.size))])
     tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
     problem = Problem(
         data, tied, weights, offset, model.penalty, bool(intercept), bool(standardize)

@@ -1,6 +1,6 @@
 """What ``fit`` and ``minimize`` return."""
 
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,7 @@ from jaxlin.data.linear_predictor import linear_predictor
 from jaxlin.fitting.prediction import Response
 from jaxlin.models.model import Model
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.minima import distinct_minima
 from jaxlin.solvers.solve import History
 
 SHOWN_ROWS = 20
@@ -27,6 +28,10 @@ class Outcome(Record):
     """An estimate of the relative error, which does not depend on units."""
     solver: Solver
     history: History | None
+    minima: tuple[Self, ...]
+    """With ``starts``, a result for each distinct minimum that was reached, from the lowest up."""
+    hits: int
+    """How many starts led here."""
 
     @property
     def converged(self) -> bool:
@@ -34,10 +39,18 @@ class Outcome(Record):
 
     def _summary(self) -> str:
         iterations = f"{self.n_iter} iteration{'s' * (self.n_iter != 1)}"
+        found = ", ".join(
+            f"{each.objective:.8g} ({each.hits})" for each in self.minima[:SHOWN_OUTPUTS]
+        )
         return (
             f"  {self.status.name} after {iterations} of {type(self.solver).__name__}\n"
             f"  objective {self.objective:.10g}, optimality {self.optimality:.1e}"
+            + f"\n  minima (starts): {found}{', ...' * (len(self.minima) > SHOWN_OUTPUTS)}"
+            * bool(found)
         )
+
+
+R = TypeVar("R", bound=Outcome)
 
 
 class Minimum(Outcome):
@@ -65,6 +78,12 @@ class Fit(Outcome):
     response: Response
 
     @property
+    def params(self) -> dict[str, Any]:
+        """The learned parameters by name. It is empty if the loss declares none."""
+        learned = self.response.learned
+        return {} if learned is None else learned.reported(self.response.moves)
+
+    @property
     def feature_names(self) -> list[str] | None:
         """For a data frame, the name that goes with each row of ``coef``."""
         return feature_names(self.schema)
@@ -87,7 +106,9 @@ class Fit(Outcome):
         return self.response.probabilities(self.decision_function(X, offset=offset))
 
     def __repr__(self) -> str:
-        return "\n".join([f"Fit of {self.model}", self._summary(), *self._table()])
+        with np.printoptions(precision=6):
+            params = [f"  {name} = {np.array(value)}" for name, value in self.params.items()]
+        return "\n".join([f"Fit of {self.model}", self._summary(), *params, *self._table()])
 
     def _table(self) -> list[str]:
         """The coefficients. If there are many, the first that are not zero."""
@@ -116,3 +137,12 @@ class Fit(Outcome):
                 f"  and {len(coef) - len(shown)} more" + f", {zeros} of them zero" * bool(zeros)
             )
         return lines
+
+
+def with_minima(results: list[R], places: list[Any]) -> R:
+    """The best of the results from several starts, holding the distinct minima among them."""
+    best, counts = distinct_minima(
+        [r.objective for r in results], [r.status for r in results], places
+    )
+    minima = tuple(results[k].replace(hits=hits) for k, hits in counts.items())
+    return results[best].replace(minima=minima, hits=counts.get(best, 1))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.data.checks import live_rows
 from jaxlin.data.matrix import Matrix
 from jaxlin.fitting import choice
 from jaxlin.fitting.design import Design
@@ -16,13 +17,14 @@ from jaxlin.fitting.many_targets import fit_together
 from jaxlin.fitting.one_target import Fitted, fit_target
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
-from jaxlin.fitting.sparse_fit import fit_sparse
+from jaxlin.fitting.selected_fit import fit_selected
+from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import Options, Request
 
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
+COLLAPSE_ROWS = 50_000
 
 
 class Answer(NamedTuple):
@@ -56,8 +58,8 @@ class Answer(NamedTuple):
 
     def without_data(self) -> "Answer":
         """What is needed to explain it, with the copies of X let go."""
-        worst = self.worst
-        return self._replace(parts=[worst._replace(design=worst.design and worst.design.emptied())])
+        parts = [part._replace(design=part.design and part.design.emptied()) for part in self.parts]
+        return self._replace(parts=parts)
 
     def expanded(self, reduction: Reduction) -> "Answer":
         coef, intercept = reduction.outward(self.coef, self.intercept)
@@ -68,15 +70,45 @@ def solve_problem(problem: Problem, solver: Solver | None, request: Request) -> 
     """The caller silences NumPy's warnings of overflow in trial steps."""
     if choice.is_open(solver) and Reduction.applies(problem):
         reduction = Reduction.of(problem)
-        return _solve_whole(reduction.problem, solver, request).expanded(reduction)
+        return _solve(reduction.problem, solver, request).expanded(reduction)
+    return _solve(problem, solver, request)
+
+
+def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
+    solver = choice.for_kinks(problem, named)
+    if problem.shape.learned or (solver is not None and solver.finds_kinks):
+        return _solve_selected(problem, solver, request)
     if choice.is_open(solver) and choice.is_wide_and_sparse(problem):
-        newton, targets = solver or ProximalNewton(), problem.each_target()
-        options = request.options(newton)
-        with single_threaded_blas():
-            parts = [part for each in targets if (part := fit_sparse(each, options))]
-        if len(parts) == len(targets):
-            return Answer.of(parts, newton, options)
-    return _solve_whole(problem, solver, request)
+        answer = _solve_selected(problem, solver, request)
+    else:
+        answer = _solve_whole(problem, solver, request)
+    failed = answer.worst.solution.status in (Status.STALLED, Status.MAX_ITER)
+    if failed and named is None and (solver := choice.for_kinks(problem, None, len(problem.X))):
+        return _solve_selected(problem, solver, request)  # the kinks were in only a few rows
+    return answer
+
+
+def _solve_selected(problem: Problem, named: Solver | None, request: Request) -> Answer:
+    solver = named or choice.exact_newton(problem.penalty)
+    choice.require_learning(solver)
+    options = request.options(solver)
+    with single_threaded_blas():
+        parts = [fit_selected(each, solver, options) for each in problem.each_target()]
+    return Answer.of(parts, solver, options)
+
+
+def _checked_for_collapse(problem: Problem, fitted: Fitted) -> Fitted:
+    """One of several outputs may be a scale."""
+    target = problem.target
+    if not target.loss.shape or target.loss.regular or target.coding is not None:
+        return fitted
+    rows = np.arange(len(problem.X))[live_rows(problem.weights)]
+    rows = rows[:: len(rows) // COLLAPSE_ROWS + 1]
+    eta = problem.X[rows] @ fitted.coef.T + fitted.intercept
+    eta += 0.0 if problem.offset is None else problem.offset[rows]
+    if fitted.solution.n_iter and has_collapsed(target.loss, eta.T, target.y[rows]):
+        return fitted._replace(solution=fitted.solution.collapsed())
+    return fitted
 
 
 def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> Answer:
@@ -100,6 +132,6 @@ def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> An
                 done[k] = fit_target(
                     design, target.loss, y, each.offset, each.start, solver, options
                 )
-            parts.append(done[k])
+            parts.append(_checked_for_collapse(each, done[k]))
             design = done[k].design or design  # keeps what was learnt about the columns
     return Answer.of(parts, solver, options)

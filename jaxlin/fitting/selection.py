@@ -8,11 +8,12 @@ from jaxlin.data.columns import column_moments
 from jaxlin.data.gathered import Gathered
 from jaxlin.data.matrix import Matrix
 from jaxlin.fitting.problem import Problem
+from jaxlin.objectives.corners import find_corners
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import target_sizes
 from jaxlin.objectives.penalty_parts import Parts, penalty_parts
 from jaxlin.objectives.restricted import Restricted
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
 from jaxlin.solvers.solutions import Solutions
 
 
@@ -27,27 +28,36 @@ def declared_parts(problem: Problem, intercept: bool | None = None) -> Parts:
 
 
 class Selection:
-    """For one target. Its objectives hold ``l1``, ``group_l1``, ``bounds`` and ``l2`` only.
+    """For one target.
 
     Columns are centred and scaled as they are selected, so those that never are cost no time.
     """
 
-    def __init__(self, problem: Problem, parts: Parts | None = None) -> None:
+    def __init__(self, problem: Problem, parts: Parts | None = None, kinked: bool = False) -> None:
         self.problem, self.shape = problem, problem.shape
         self.parts = smooth, kinks = parts or declared_parts(problem)
-        self.columns = Gathered(problem.X, problem.weights, problem.intercept)
+        shape, loss, learned = self.shape, problem.target.loss, problem.target.learned
+        self.columns = Gathered(problem.X, problem.weights, problem.intercept, shape.learned > 0)
         self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
-        self.penalised = np.zeros(self.shape.size, bool) if kinks is None else kinks.zeroed()
+        self.corners = find_corners(loss, y) if kinked else None
+        if kinked and self.corners is None:
+            raise ValueError("InteriorPoint is for a loss of one eta with kinks; leave solver out")
+
+        present = shape.spread(True, problem.intercept).reshape(shape.rows, -1)
+        if learned is not None:
+            present[learned.first :] = np.arange(shape.width) == shape.p
+            present[learned.pinned or slice(0)] = False
+        self.present = present.ravel()
+        """Marks the parameters that exist."""
+        self.penalised = np.zeros(shape.size, bool) if kinks is None else kinks.zeroed()
+        self.penalised &= shape.spread(True, False)
         self.kinks = kinks if isinstance(kinks, Kinks) else Kinks(1.0 * self.penalised)
-        self.rest = self.kinks.feasible(np.zeros(self.shape.size))
-        self.always = ~self.penalised | (self.rest != 0)
-        """Marks the parameters that no kink holds at zero."""
-        self._ridge = self.shape.spread(0.0 if smooth is None else smooth.ridge[: self.shape.p])
-        self._sizes, self._shiftless = (
-            target_sizes(y, offset),
-            problem.target.loss.ignores_shifts(y),
-        )
-        self.quadratic = problem.target.loss.is_quadratic(y)
+        self.rest = self.kinks.feasible(np.zeros(shape.size))
+        self.always = self.present & (~self.penalised | (self.rest != 0))
+        """Marks those that no kink holds at zero."""
+        self.quadratic, self._shiftless = loss.is_quadratic(y), loss.ignores_shifts(y)
+        self._ridge = shape.spread(0.0 if smooth is None else smooth.ridge[: shape.p])
+        self._sizes = target_sizes(y, offset)
 
     @property
     def shrinks_others(self) -> bool:
@@ -60,7 +70,8 @@ class Selection:
     def needed(self, marked: Array) -> Array:
         """The least selection that holds the parameters marked."""
         groups = self.kinks.groups
-        return self.always | (marked if groups is None else groups.sums(1.0 * marked) > 0)
+        marked = marked if groups is None else groups.sums(1.0 * marked) > 0
+        return self.always | (marked & self.present)
 
     def restrict(self, chosen: Array) -> tuple[Array, Restricted]:
         """The numbers of the parameters marked, and the objective in them at a strength of 1."""
@@ -69,9 +80,15 @@ class Selection:
         output, slot = np.nonzero(table[:, columns.held])
         column = columns.held[slot]
         entries, scale = output * self.shape.width + column, columns.scale[column]
+        (smooth, kinks), others = self.parts, None
+        if smooth is not None and not smooth.is_ridge:
+            others = Embedded(smooth.replace(ridge=0 * smooth.ridge), entries, scale, len(chosen))
+        if kinks is None or not chosen[self.present].all():  # a user's prox needs all parameters
+            kinks = self.kinks
         return entries, Restricted(
             smooth=SmoothPenalty(self._ridge[entries] / scale / scale, len(entries)),
-            nonsmooth=self.kinks.take(entries).rescaled(scale),
+            nonsmooth=kinks.take(entries).rescaled(scale),
+            others=others,
             loss=self.problem.target.loss,
             observed=self.observed,
             sizes=self._sizes,
@@ -80,13 +97,15 @@ class Selection:
             slot=slot,
             shiftless=self._shiftless,
             quadratic=self.quadratic,
+            learned=self.shape.learned,
+            corners=self.corners,
         )
 
     def inward(self, x: Array, entries: Array, objective: Restricted) -> Array:
         """For each row of ``x``."""
         x = x[:, entries]
         x = x * self.columns.scale[objective.column] + self._shift(x, objective)
-        return objective.centred(objective.feasible(x))
+        return objective.centred(np.array([objective.feasible(row) for row in x]))
 
     def outward(self, found: Solutions, entries: Array, objective: Restricted) -> Solutions:
         def spread(values: Array) -> Array:
@@ -107,5 +126,6 @@ class Selection:
         shift, column = np.zeros_like(coef), objective.column
         if self.shape.intercept:
             owners = objective.output[:, None] == np.arange(objective.outputs)
-            shift[:, column == self.shape.p] = (coef * self.columns.centre[column]) @ owners
+            own = column == self.shape.p
+            shift[:, own] = (coef * self.columns.centre[column]) @ owners[:, objective.output[own]]
         return shift

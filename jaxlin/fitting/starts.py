@@ -9,6 +9,7 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.data.checks import live_rows
 from jaxlin.data.rows import Observed
+from jaxlin.objectives.landscape import is_redescending
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.restricted import Restricted
 from jaxlin.solvers.solve import Solution
@@ -35,6 +36,14 @@ def cold_start(objective: LinearObjective | Restricted, levels: Levels) -> Array
     typical = np.median(offset[live_rows(weights)], axis=0).reshape(-1)
     best = _lowest(objective, [zero, objective.centred(-typical[levels.output] * levels.unit)])
     return zero if best is None else best
+
+
+def central_start(objective: Restricted, levels: Levels) -> Array:
+    """A loss that gives up on distant rows starts among them, at the median."""
+    y, _, offset = levels.observed
+    if objective.outputs - objective.learned > 1 or not is_redescending(objective.loss, y):
+        return cold_start(objective, levels)
+    return levels.unit * np.median(y if offset is None else y - offset.reshape(len(y), -1)[:, 0])
 
 
 def is_stillborn(solution: Solution) -> bool:

@@ -1,7 +1,6 @@
 """Fits at a falling sequence of multiples of the penalty, each started from those before."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +9,18 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.fitting import choice, grid
 from jaxlin.fitting.compression import compressed
+from jaxlin.fitting.many_starts import robust_start
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
 from jaxlin.fitting.routes import Answer, solve_problem
+from jaxlin.fitting.selected_fit import as_fitted
 from jaxlin.fitting.selection import Selection, declared_parts
-from jaxlin.fitting.sparse_fit import as_fitted
 from jaxlin.fitting.windows import windows
 from jaxlin.fitting.working_sets import Sparse, empty_fit
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.progress import Progress
+from jaxlin.solvers.shared_model import LANES
 from jaxlin.solvers.solve import Request
 
 # Steps from a shared Hessian converge only linearly, so they need a tighter tolerance than Newton's
@@ -72,22 +74,21 @@ class Strengths:
 
     def __init__(self, problem: Problem, solver: Solver | None, request: Request) -> None:
         self._named, self._request = solver, request._replace(progress=False)
-        self.solver = solver or choice.exact_newton(problem.penalty)
-        self._options, self._tall = (
-            self._request.options(self.solver),
-            len(problem.X) > problem.shape.p,
-        )
-        if solver is None and request.tol is None:
-            tol = LARGE_TOL if problem.X.size > LARGE_ELEMENTS else SMALL_TOL
-            self._options = self._options._replace(tol=tol)
+        self.solver = choice.for_kinks(problem, solver) or choice.exact_newton(problem.penalty)
+        self._tall, kinked = len(problem.X) > problem.shape.p, self.solver.finds_kinks
+        options = self._request.options(self.solver)
+        if solver is None and request.tol is None and not kinked:
+            options = options._replace(
+                tol=LARGE_TOL if problem.X.size > LARGE_ELEMENTS else SMALL_TOL
+            )
+        self._method = Method(self.solver, options, 0 if kinked else LANES)
         reducible = choice.is_open(solver) and Reduction.applies(problem)
         self._reduction = Reduction.of(problem) if reducible else None
         self.problem = self._reduction.problem if self._reduction else problem
-        self._in_windows = solver is None and choice.suits_windows(self.problem)
+        self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
         self._targets = self.problem.each_target()
-        self._prepared = functools.lru_cache(1)(
-            functools.partial(_prepare, self._targets, self._in_windows)
-        )
+        prepare = functools.partial(_prepare, self._targets, self._in_windows, kinked)
+        self._prepared = functools.lru_cache(1)(prepare)
 
     def default_range(self) -> tuple[float, float]:
         """The strongest and the weakest strength of the default grid."""
@@ -99,7 +100,7 @@ class Strengths:
         """For ``lams`` in any order, in the coordinates of ``self.problem``."""
         falling, place = np.unique(-lams, return_inverse=True)
         falling, problem = 0.0 - falling, self.problem
-        table = Table.blank(len(falling), math.prod(problem.target.outputs), problem.shape.p)
+        table = Table.blank(len(falling), problem.target.rows, problem.shape.p)
         alone = np.ones(len(falling), bool)
         targets, positive = range(len(self._targets)), falling[falling > 0]
         if self._in_windows and all(
@@ -111,6 +112,8 @@ class Strengths:
             usable, start = np.flatnonzero(table.status[:k] <= Status.STALLED.value), None
             if len(usable):
                 start = np.column_stack([table.coef[usable[-1]], table.intercept[usable[-1]]])
+            elif choice.is_open(self._named):
+                start = robust_start(problem)
             own = problem._replace(penalty=falling[k] * problem.penalty, start=start)
             table.put(k, solve_problem(own, self._named, self._request))
             bar.advance(1)
@@ -119,14 +122,14 @@ class Strengths:
 
     def expanded(self, table: Table) -> Table:
         """In the coordinates of the problem that was given."""
-        if self._reduction is None:
-            return table
-        count, rows, p = table.coef.shape
-        coef, intercept = self._reduction.outward(
-            table.coef.reshape(-1, p), table.intercept.ravel()
-        )
+        coef, intercept, learned = table.coef, table.intercept, self.problem.target.learned
+        if self._reduction is not None:
+            coef, flat = self._reduction.outward(
+                coef.reshape(intercept.size, -1), intercept.ravel()
+            )
+            coef, intercept = coef.reshape(*intercept.shape, -1), flat.reshape(intercept.shape)
         return table._replace(
-            coef=coef.reshape(count, rows, -1), intercept=intercept.reshape(count, rows)
+            coef=coef, intercept=learned.settled(intercept) if learned else intercept
         )
 
     def _solve_in_windows(self, target: int, lams: Array, table: Table, bar: Progress) -> bool:
@@ -135,18 +138,18 @@ class Strengths:
         if not empty.solutions.converged[0]:
             return False
         shape, first = selection.shape, 0
-        outputs = math.prod(shape.outputs)
+        outputs = shape.rows
         own = slice(target * outputs, (target + 1) * outputs)
-        for found in windows(selection, empty, lams, self._options):
+        for found in windows(selection, empty, lams, self._method):
             run, x = slice(first, first + len(found.x)), found.x.reshape(len(found.x), outputs, -1)
             table.coef[run, own] = x[..., : shape.p]
             if intercept is not None:
                 table.intercept[run, own] = x @ intercept[:-1] + intercept[-1]
-            elif shape.intercept:
+            elif shape.width > shape.p:
                 table.intercept[run, own] = x[..., -1]
             for k in np.flatnonzero(found.status > table.status[run]).tolist():
                 fitted = as_fitted(shape, found.one(k))
-                table.answers[first + k] = Answer.of([fitted], self.solver, self._options)
+                table.answers[first + k] = Answer.of([fitted], self.solver, self._method.options)
             table.objective[run] += found.objective
             for name in "status", "n_iter", "optimality":
                 worst = getattr(table, name)[run]
@@ -156,10 +159,12 @@ class Strengths:
         return True
 
 
-def _prepare(targets: list[Problem], compress: bool, target: int) -> _Prepared:
+def _prepare(targets: list[Problem], compress: bool, kinked: bool, target: int) -> _Prepared:
     problem = targets[target]
     if compress and (compression := compressed(problem)):
         selection = Selection(compression.problem, declared_parts(problem, intercept=False))
         return _Prepared(selection, empty_fit(selection, 1.0), compression.intercept)
-    selection = Selection(problem)
-    return _Prepared(selection, empty_fit(selection, 1.0), None)
+    selection = Selection(problem, kinked=kinked)
+    return _Prepared(
+        selection, empty_fit(selection, 1.0, constant=not selection.penalised.any()), None
+    )

@@ -1,5 +1,6 @@
 """Reading y in the way that a loss takes it."""
 
+import math
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -12,8 +13,10 @@ from jaxlin.data.checks import (
     require_finite,
     require_within,
 )
-from jaxlin.data.labels import Coding, encode
+from jaxlin.data.labels import Coding, encode, encode_in_order
+from jaxlin.fitting.learned import Learned
 from jaxlin.models.loss import Loss
+from jaxlin.models.params import Params
 from jaxlin.objectives.row_loss import RowLoss, row_loss
 
 
@@ -23,11 +26,19 @@ class Target(NamedTuple):
     coding: Coding | None = None
     separate: bool = False
     """Whether each column of y is a target of its own."""
+    learned: Learned | None = None
 
     @property
     def outputs(self) -> tuple[int, ...]:
         """The shape of one row's eta, over all targets."""
+        if self.learned is not None:
+            return self.learned.outputs
         return self.y.shape[1:] if self.separate else self.loss.shape
+
+    @property
+    def rows(self) -> int:
+        """How many outputs there are, over all targets and learned parameters."""
+        return math.prod(self.y.shape[1:] if self.separate else self.loss.shape)
 
     def tied(self) -> "Target":
         """Separate targets as the outputs of one, for a penalty that sees them all."""
@@ -38,29 +49,52 @@ class Target(NamedTuple):
 
 def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
     if loss.labels is not None:
-        labels = None if isinstance(loss.labels, str) else loss.labels
-        y, coding = encode(per_row("y", as_array("y", y), n), labels, weights)
-        outputs = loss.outputs(len(coding.codes)) if callable(loss.outputs) else loss.outputs
-        if labels is None and outputs is not None and len(coding.codes) - outputs not in (0, 1):
-            raise ValueError(
-                f"y has {len(coding.codes)} classes but the loss has {outputs} outputs"
-            )
-        return Target(row_loss(loss, () if outputs is None else (outputs,), ()), y, coding)
+        given, labels = per_row("y", as_array("y", y), n), loss.labels
+        if labels == "ordered":
+            y, coding = encode_in_order(y, given, weights)
+        else:
+            y, coding = encode(given, None if isinstance(labels, str) else labels, weights)
+        classes = len(coding.codes)
+        outputs = loss.outputs(classes) if callable(loss.outputs) else loss.outputs
+        if isinstance(labels, str) and outputs is not None and classes - outputs not in (0, 1):
+            raise ValueError(f"y has {classes} classes but the loss has {outputs} outputs")
+        if callable(loss.params):
+            loss = loss.replace(params=Params.of(loss.params(classes)))
+        return _staged(loss, () if outputs is None else (outputs,), y, weights)._replace(
+            coding=coding
+        )
 
     y = per_row("y", as_numbers("y", y), n).astype(float, copy=False)
     require_finite("y", y, weights)
     if loss.support is not None:
         require_within("y", y, loss.support, weights, f"the loss {loss}")
     shape: Any = () if loss.outputs is None else (loss.outputs,)
-    if y.ndim == 2 and not shape:
-        try:
-            return Target(row_loss(loss, (), ()), y, separate=True)
-        except (TypeError, IndexError, ValueError):
-            pass  # it cannot take a single number, so it may want the whole row
-    staged = row_loss(loss, shape, y.shape[1:])
-    if staged.integer:
+    if y.ndim == 2 and not shape and (first := _for_one_column(loss, y, weights)):
+        if first.learned is not None:
+            raise ValueError(
+                f"y has {y.shape[1]} columns, but the loss {loss} takes one number and learns "
+                "parameters; fit each column by itself"
+            )
+        return Target(first.loss, y, separate=True)
+    target = _staged(loss, shape, y, weights)
+    if target.loss.integer:
         _require_indices(loss, y[live_rows(weights)], shape)
-    return Target(staged, y)
+    return target
+
+
+def _for_one_column(loss: Loss, y: NDArray[Any], weights: Any) -> Target | None:
+    try:
+        return _staged(loss, (), y[:, 0], weights)
+    except (TypeError, IndexError, ValueError):
+        return None  # it cannot take a single number, so it may want the whole row
+
+
+def _staged(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -> Target:
+    if not isinstance(loss.params, Params):
+        return Target(row_loss(loss, shape, y.shape[1:]), y)
+    learned = Learned(loss.params, shape)
+    staged = row_loss(learned.extended(loss), (learned.first + loss.params.size,), y.shape[1:])
+    return Target(staged, y, learned=learned.with_shift(staged, y[live_rows(weights)]))
 
 
 def _require_indices(loss: Loss, y: NDArray[Any], shape: tuple[int, ...]) -> None:

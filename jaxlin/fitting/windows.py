@@ -8,10 +8,10 @@ import numpy as np
 from jaxlin.core.control import Array
 from jaxlin.fitting.selection import Selection
 from jaxlin.fitting.working_sets import Sparse, solve_on_working_sets, takes_all
+from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.proximal_model import SLACK
 from jaxlin.solvers.shared_model import LANES
 from jaxlin.solvers.solutions import Solutions
-from jaxlin.solvers.solve import Options
 
 WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
 QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
@@ -26,16 +26,16 @@ class _Known(NamedTuple):
 
 
 def windows(
-    selection: Selection, empty: Sparse, lams: Array, options: Options
+    selection: Selection, empty: Sparse, lams: Array, method: Method
 ) -> Iterator[Solutions]:
     """For consecutive runs of ``lams``, which fall, starting from the ``empty`` fit."""
     assert empty.gradients is not None
     known, first = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])], 0
     fixed = selection.penalised.any() and not (selection.shrinks_others or selection.rest.any())
     if fixed:  # then it is the answer at every great strength
-        top = selection.kinks.pressure(empty.gradients[0])[selection.penalised].max()
-        if first := int((lams * (1 + SLACK) >= top).sum()):
-            known = [known[0]._replace(lam=top)]
+        pressures = (selection.kinks.pressure(empty.gradients[0], lam) for lam in lams)
+        moves = (each[selection.penalised].max() > 1 + SLACK for each in pressures)
+        if first := next((k for k, moved in enumerate(moves) if moved), len(lams)):
             yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
     while first < len(lams):
         whole = known[-1].gradient is None or takes_all(selection)
@@ -45,7 +45,7 @@ def windows(
             window = lams[first : first + LANES]
             window = window[window >= WINDOW_RATIO * window[0]]
         x, pressure = _predicted(selection, known[0], known[-1], window)
-        found, gradients = solve_on_working_sets(selection, window, x, pressure, options, LANES)
+        found, gradients = solve_on_working_sets(selection, window, x, pressure, method)
         for k in np.flatnonzero(found.converged)[-LOOKBACK:]:
             known.append(_Known(window[k], found.x[k], None if gradients is None else gradients[k]))
         known, first = known[-LOOKBACK:], first + len(window)
@@ -54,7 +54,7 @@ def windows(
 
 def _predicted(
     selection: Selection, earlier: _Known, last: _Known, window: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array | None]:
     """Starts for a window and the pressure at its end, extrapolated from two solutions."""
     x, gradient = np.tile(last.x, (len(window), 1)), last.gradient
     if 1.001 * last.lam < earlier.lam < np.inf:
@@ -67,5 +67,5 @@ def _predicted(
             reach = min((last.lam - window[-1]) / (earlier.lam - last.lam), MAX_REACH)
             gradient = gradient + reach * (gradient - earlier.gradient)
     if gradient is None:
-        return x, np.full(x.shape[1], np.inf)
+        return x, None
     return x, selection.kinks.pressure(gradient, window[-1])

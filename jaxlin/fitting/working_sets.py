@@ -8,9 +8,11 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.fitting import starts
 from jaxlin.fitting.selection import Selection
+from jaxlin.models.penalties import Custom, Tikhonov
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.solvers.many_strengths import solve_strengths
-from jaxlin.solvers.newton import Newton
+from jaxlin.solvers.interior_point import InteriorPoint
+from jaxlin.solvers.many_strengths import Method, solve_strengths
+from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.proximal_model import SLACK
 from jaxlin.solvers.shared_model import SIZES, padded_size
 from jaxlin.solvers.solutions import Solutions
@@ -21,7 +23,6 @@ RESERVE = 0.8  # and one under this much does if there is room to spare
 ROUGH_TOL = 30  # for a set that is likely to lack parameters: 0.3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
-EXACT = Options(Newton.default_tol, Newton.default_max_iter)
 
 
 class Sparse(NamedTuple):
@@ -32,25 +33,34 @@ class Sparse(NamedTuple):
     """Of the loss, for all parameters, unless all were in the working set."""
 
 
-def empty_fit(selection: Selection, lam: float) -> Sparse:
-    """The fit with every parameter that has a kink at rest."""
-    entries, objective = selection.restrict(selection.always)
-    kinks, pinned = objective.nonsmooth, selection.penalised[entries]
+def exact_method(selection: Selection) -> Method:
+    solver = InteriorPoint() if selection.corners else ProximalNewton()
+    return Method(solver, Options(solver.default_tol, solver.default_max_iter, progress=False))
+
+
+def empty_fit(selection: Selection, lam: float, *, constant: bool = False) -> Sparse:
+    """The fit with the coefficients that have a kink at rest, or if ``constant`` all of them."""
+    pinned = selection.shape.spread(True, False) if constant else selection.penalised
+    entries, objective = selection.restrict(selection.always & (~pinned | (selection.rest != 0)))
+    kinks, pinned = selection.kinks.take(entries), pinned[entries]
+    kinks = kinks.rescaled(selection.columns.scale[objective.column])
     rest = kinks.feasible(np.zeros(len(entries)))
     box = kinks.box and (np.where(pinned, rest, kinks.box[0]), np.where(pinned, rest, kinks.box[1]))
-    objective = objective.replace(nonsmooth=Kinks(0 * rest, box))
+    objective, lams = objective.replace(nonsmooth=Kinks(0 * rest, box)), np.array([lam])
+    method = exact_method(selection)
 
     def run(x: Array) -> Solution:
-        return solve_strengths(objective, np.array([lam]), x[None], EXACT, np.zeros(1, int), 0).one(
-            0
-        )
+        return solve_strengths(objective, lams, x[None], method, np.zeros(1, int)).one(0)
 
-    constant = 1.0 * (objective.column == selection.shape.p)
-    levels = starts.Levels(constant, objective.output, selection.observed)
-    solution = starts.recovered(run(starts.cold_start(objective, levels)), run, objective, levels)
+    own = objective.output < objective.outputs - objective.learned
+    unit = 1.0 * (own & (objective.column == selection.shape.p))
+    levels = starts.Levels(unit, objective.output, selection.observed)
+    start = starts.central_start(objective, levels)
+    solution = starts.recovered(run(start), run, objective, levels)
     found = Solutions.unsolved(np.zeros((1, len(entries))))
     found.put_one(0, solution._replace(objective=solution.objective + lam * kinks(rest)))
-    return Sparse(selection.outward(found, entries, objective), objective.all_gradients(found.x))
+    gradients = objective.all_gradients(found.x, found.slopes)
+    return Sparse(selection.outward(found, entries, objective), gradients)
 
 
 def assessed(selection: Selection, x: Array) -> Sparse:
@@ -62,29 +72,33 @@ def assessed(selection: Selection, x: Array) -> Sparse:
 
 
 def solve_on_working_sets(
-    selection: Selection, lams: Array, x: Array, pressure: Array, options: Options, lanes: int
+    selection: Selection, lams: Array, x: Array, pressure: Array | None, method: Method
 ) -> Sparse:
     """From a row of ``x`` for each strength, and a guess at the ``pressure`` at the weakest.
 
-    Each round solves on one set. A strength goes round again if a parameter outside would move.
+    Each round solves on one set, which with no pressure given is of all the parameters. A strength
+    goes round again if a parameter outside would move.
     """
-    found, todo = Solutions.unsolved(x), np.arange(len(lams))
-    gradients = np.empty(x.shape)
+    found, todo, options = Solutions.unsolved(x), np.arange(len(lams)), method.options
+    gradients, chosen = np.empty(x.shape), np.zeros(x.shape[1], bool)
+    kinked = method.solver.finds_kinks  # its slopes need not be unique, so its sets only grow
     while len(todo):
-        chosen, lacking = _choose(selection, found.x[todo].any(axis=0), pressure, lanes <= 1)
+        support = found.x[todo].any(axis=0) | (chosen & kinked)
+        chosen, lacking = _choose(selection, support, pressure, method.lanes <= 1)
         entries, objective = selection.restrict(chosen)
+        lacking &= not kinked
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
         start, used = selection.inward(found.x[todo], entries, objective), found.n_iter[todo]
-        inner = solve_strengths(objective, lams[todo], start, wanted, used, lanes)
-        if options.history and found.exact[0]:
+        inner = solve_strengths(objective, lams[todo], start, method._replace(options=wanted), used)
+        if options.history and found.exact[0] and not kinked:
             inner.exact[0] = inner.exact[0]._replace(
                 history=_joined(found.exact[0], inner.exact[0])
             )
         found.put(todo, selection.outward(inner, entries, objective))
-        if chosen.all():
+        if chosen[selection.present].all():
             return Sparse(found, None)
 
-        gradients[todo] = latest = objective.all_gradients(inner.x)
+        gradients[todo] = latest = objective.all_gradients(inner.x, inner.slopes)
         pressures = selection.kinks.pressure(latest, lams[todo, None])
         pressure = pressures.max(axis=0)
         pressures[:, entries] = 0
@@ -100,28 +114,32 @@ def solve_on_working_sets(
 
 def takes_all(selection: Selection) -> bool:
     """Whether the problem is so small that choosing a set would cost more than it saves."""
-    size, n = selection.shape.size, len(selection.observed.y)
-    return size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= 200_000)
+    size, n = np.count_nonzero(selection.present), len(selection.observed.y)
+    if selection.problem.penalty.has(Tikhonov, Custom) or not selection.penalised.any():
+        return True
+    if selection.corners and size <= SIZES[1]:  # each round would start afresh
+        return True
+    return bool(size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= 200_000))
 
 
 def _choose(
-    selection: Selection, support: Array, pressure: Array, lone: bool
+    selection: Selection, support: Array, pressure: Array | None, lone: bool
 ) -> tuple[Array, bool]:
     """The next working set, and whether it is likely to lack parameters."""
-    chosen, size = selection.needed(support), selection.shape.size
+    if pressure is None or takes_all(selection):
+        return selection.present, False
+    chosen, size = selection.needed(support), selection.present.sum()
     count, others = int(chosen.sum()), np.flatnonzero((pressure > RESERVE) & ~chosen)
     wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[1] - count))
-    if takes_all(selection) or count + wanted > MOST * size:
-        return np.ones(size, bool), False
+    if count + wanted > MOST * size:
+        return selection.present, False
     room = wanted + count // 8 + SIZES[0] // 2
     if not lone:
         room = min(room, padded_size(count + wanted) - count)
     if room < len(others):
         ranked = -np.partition(-pressure[others], room)
         taken = pressure[others] > ranked[room]  # a group has one pressure, so none is cut in two
-        chosen[others[taken] if taken.any() else others[np.argsort(-pressure[others])[:room]]] = (
-            True
-        )
+        chosen[others[taken if taken.any() else np.argsort(-pressure[others])[:room]]] = True
     else:
         chosen[others] = True
     chosen = selection.needed(chosen)

@@ -10,9 +10,10 @@ import numpy as np
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.models.params import Params
 
 Outputs = int | Callable[[int], int] | None
-Labels = Sequence[float] | Literal["classes"] | None
+Labels = Sequence[float] | Literal["classes", "ordered"] | None
 
 
 class Loss(Record):
@@ -22,15 +23,18 @@ class Loss(Record):
     name: str = static()
     outputs: Outputs = static(default=None)
     labels: Labels = static(default=None)
-    mean: Callable[[Array], Array] | None = static(default=None)
+    mean: Callable[..., Array] | None = static(default=None)
     support: tuple[float, float] | None = static(default=None)
+    params: Params | Callable[[int], Any] | None = static(default=None)
     settings: tuple[float, ...] = ()
     """Further arguments of the function. They are inputs, so changing them compiles nothing."""
     pure: bool = static(default=False)
     """Whether the function reads nothing but its arguments, and so needs no fresh trace."""
+    regular: bool = static(default=False)
+    """Whether it is known to be smooth and convex, and so needs no probing."""
 
-    def __call__(self, eta: Array, y: Array) -> Array:
-        return self.function(eta, y, *self.settings)
+    def __call__(self, eta: Array, y: Array, *params: Any) -> Array:
+        return self.function(eta, y, *params, *self.settings)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{value:g}" for value in self.settings)
@@ -45,8 +49,9 @@ def loss(  # type: ignore[misc]
     fn: Callable[..., Array] | None = None,
     *,
     outputs: Outputs = None,
+    params: Any = None,
     labels: Labels = None,
-    mean: Callable[[Array], Array] | None = None,
+    mean: Callable[..., Array] | None = None,
     support: tuple[float, float] | None = None,
 ) -> Any:
     """Declare ``fn(eta, y)``, the loss of one row, written with ``jax.numpy``.
@@ -57,19 +62,28 @@ def loss(  # type: ignore[misc]
         fn: returns a scalar. ``eta`` is the row's ``x @ coef + intercept + offset``.
         outputs: makes ``eta`` a vector of this length. With ``labels``, it may be a function of
             the number of classes.
+        params: names and starting values of unpenalised parameters to learn, which ``fn`` gets
+            as a dict in a third argument. A value may be :func:`positive` or :func:`increasing`.
+            With ``labels``, this may be a function of the number of classes.
         labels: makes the loss a classifier's. Either the values of ``y`` that it takes, such as
-            ``(-1, 1)``, or ``"classes"`` for 0, 1, ..., K-1 with K found in the data.
-        mean: maps ``eta`` to the response that ``predict`` returns. The default is ``eta``.
+            ``(-1, 1)``, or ``"classes"`` for 0, 1, ..., K-1 with K found in the data. ``"ordered"``
+            is the same, but an ordered categorical keeps its own order.
+        mean: maps ``eta``, or ``(eta, params)``, to the response that ``predict`` returns.
         support: the least and the greatest ``y`` that the loss is meant for.
     """
     if fn is None:
-        return functools.partial(loss, outputs=outputs, labels=labels, mean=mean, support=support)
+        return functools.partial(
+            loss, outputs=outputs, params=params, labels=labels, mean=mean, support=support
+        )
     if not callable(fn):
         raise TypeError(f"a loss must be a function of (eta, y), not {type(fn).__name__}")
     if mean is not None and not callable(mean):
         raise TypeError(f"mean must be a function of eta, not {mean!r}")
-    if callable(outputs) and labels is None:
-        raise ValueError("outputs can depend on the number of classes only if labels is given")
+    for option, value in ("outputs", outputs), ("params", params):
+        if callable(value) and labels is None:
+            raise ValueError(f"{option} can depend on the number of classes only with labels")
+    if params is not None and not callable(params):
+        params = Params.of(params)
     if outputs is not None and not callable(outputs):
         outputs = count("outputs", outputs, least=1)
     if support is not None:
@@ -77,24 +91,29 @@ def loss(  # type: ignore[misc]
             raise ValueError(f"support must be (least, greatest), not {support!r}")
         support = float(support[0]), float(support[1])
     name = getattr(fn, "__name__", getattr(fn, "name", type(fn).__name__))
-    _require_two_arguments(fn, name)
-    return Loss(fn, name, outputs, _checked(labels), mean, support)
-
-
-def _require_two_arguments(fn: Callable[..., Any], name: str) -> None:
-    try:
-        inspect.signature(fn).bind("eta", "y")
-    except TypeError:
+    if params is not None and not takes(fn, 3):
+        raise TypeError(f"a loss with params takes (eta, y, params), but {name} does not")
+    if params is None and not takes(fn, 2):
         raise TypeError(
-            f"a loss takes (eta, y), but {name} does not. If it builds a loss or a model, "
-            f"call it, as in {name}(1.0)"
-        ) from None
+            f"a loss takes (eta, y), but {name} does not. If it builds a loss or a model, call it, "
+            f"as in {name}(1.0). If it has parameters to learn, declare them with params="
+        )
+    return Loss(fn, name, outputs, _checked(labels), mean, support, params)
+
+
+def takes(fn: Callable[..., Any], count: int) -> bool:
+    """Whether ``fn`` can be called with this many arguments."""
+    try:
+        inspect.signature(fn).bind(*range(count))
+    except TypeError:
+        return False
     except ValueError:
         pass  # a compiled function may have no signature
+    return True
 
 
 def _checked(labels: Labels) -> Labels:
-    if labels is None or (isinstance(labels, str) and labels == "classes"):
+    if labels is None or (isinstance(labels, str) and labels in ("classes", "ordered")):
         return labels
     try:
         values = tuple(sorted({float(label) for label in labels}))
@@ -102,6 +121,6 @@ def _checked(labels: Labels) -> Labels:
         values = ()
     if len(values) < 2:
         raise ValueError(
-            f'labels must be "classes" or two or more numbers that the loss takes, not {labels!r}'
+            f'labels must be "classes", "ordered" or two or more numbers, not {labels!r}'
         )
     return values

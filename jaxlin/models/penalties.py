@@ -100,7 +100,7 @@ class Penalty(Record):
 
         if isinstance(other, Penalty):
             return Penalty(self.terms + other.terms)
-        return as_model(other) + self
+        return self if isinstance(other, int) and other == 0 else as_model(other) + self  # for sum
 
     __radd__ = __add__
 

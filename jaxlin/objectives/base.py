@@ -73,6 +73,11 @@ class Objective(Record):
         return True
 
     @property
+    def scaled_by_sample(self) -> bool:
+        """Whether the parameters' units may have missed a wild entry."""
+        return False
+
+    @property
     def dense(self) -> bool:
         """Whether a dense Hessian is cheaper than conjugate gradients."""
         raise NotImplementedError

@@ -22,16 +22,16 @@ BLOCKS = 64  # a launch computes only as many of its blocks as it needs to
 
 def slopes_at(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array]:
     """The value and slope of each row. Rows are on the last axis, but on the first of ``y``."""
-    values, slopes = _in_launches(_slopes, math.prod(loss.shape), loss, eta, y)
+    values, slopes = in_launches(_slopes, math.prod(loss.shape), loss, eta, y)
     return values, slopes
 
 
 def curvatures_at(loss: RowLoss, eta: Array, y: Array) -> Array:
     """The Hessian of each row."""
-    return _in_launches(_curvatures, math.prod(loss.shape) ** 2 // 4 + 1, loss, eta, y)[0]
+    return in_launches(_curvatures, math.prod(loss.shape) ** 2 // 4 + 1, loss, eta, y)[0]
 
 
-def _in_launches(kernel: Any, cost: int, loss: RowLoss, eta: Array, y: Array) -> list[Array]:
+def in_launches(kernel: Any, cost: int, loss: RowLoss, eta: Array, y: Array) -> list[Array]:
     """Every launch has the same shape, so that no number of rows compiles anything."""
     block = 2 ** max(0, int(math.log2(CAPACITY / BLOCKS / cost)))
     capacity, parts = BLOCKS * block, []
@@ -50,7 +50,8 @@ def _in_launches(kernel: Any, cost: int, loss: RowLoss, eta: Array, y: Array) ->
     return [each[0] if len(each) == 1 else np.concatenate(each, axis=-1) for each in results]
 
 
-def _by_blocks(function: Callable[..., Any], eta: Array, y: Array, count: Array) -> Any:
+def by_blocks(function: Callable[..., Any], eta: Array, y: Array, count: Array) -> Any:
+    """Within a launch, ``function(eta, y)`` for the first ``count`` rows."""
     block = len(y) // BLOCKS
     rows = jax.jit(jax.vmap(function, (-1, 0), -1), inline=True)
 
@@ -70,8 +71,8 @@ def _by_blocks(function: Callable[..., Any], eta: Array, y: Array, count: Array)
 
 
 def _slopes(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return _by_blocks(loss.__call__, eta, y, count)
+    return by_blocks(loss.__call__, eta, y, count)
 
 
 def _curvatures(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return [_by_blocks(loss.curvature, eta, y, count)]
+    return [by_blocks(loss.curvature, eta, y, count)]

@@ -210,7 +210,6 @@ class Kinks(Nonsmooth):
         return Kinks(self.strength / scale, box, groups)
 
     def take(self, entries: Array) -> "Kinks":
-        """The penalty on some of the parameters, with the rest at zero."""
         taken = jax.tree.map(lambda values: values[entries], self)
         if taken.groups is None:
             return taken

@@ -160,5 +160,9 @@ class LinearObjective(Objective):
         return isinstance(self.rows, Chunk)
 
     @property
+    def scaled_by_sample(self) -> bool:
+        return not self.traceable
+
+    @property
     def dense(self) -> bool:
         return self.prefers_dense

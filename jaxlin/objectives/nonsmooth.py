@@ -41,6 +41,15 @@ class Nonsmooth(Record):
         """Marks the parameters that a great enough strength sets to zero."""
         raise NotImplementedError
 
+    def take(self, entries: Array) -> Self:
+        """The penalty on some of the parameters, with the rest at zero."""
+        raise NotImplementedError
+
+    @property
+    def shiftable(self) -> Array:
+        """Marks the parameters that it would leave centred over the outputs."""
+        raise NotImplementedError
+
     def times(self, lam: Array) -> Self:
         raise NotImplementedError
 

@@ -19,28 +19,37 @@ from jaxlin.objectives.users_prox import UsersProx
 
 
 class Shape(NamedTuple):
-    """The flat parameters: for each output in turn, ``p`` coefficients and perhaps an intercept."""
+    """The flat parameters: for each output in turn, ``p`` coefficients and perhaps an intercept.
+
+    Each learned parameter follows as an output of its own, of which only the intercept is used.
+    """
 
     p: int
     outputs: tuple[int, ...] = ()
     intercept: bool = False
+    learned: int = 0
 
     @property
     def width(self) -> int:
-        return self.p + self.intercept
+        return self.p + (self.intercept or self.learned > 0)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.outputs) + self.learned
 
     @property
     def size(self) -> int:
-        return self.width * math.prod(self.outputs)
+        return self.width * self.rows
 
     def spread(self, values: Array, last: Array = 0.0) -> Array:
-        """One value for each parameter, from one for each column and one for the intercept."""
-        spread = np.empty((math.prod(self.outputs), self.width), np.result_type(values, last))
-        spread[:, : self.p], spread[:, self.p :] = values, last
+        """One value for each parameter, from one for each column and one for all the rest."""
+        spread = np.full((self.rows, self.width), last, np.result_type(values, last))
+        spread[: self.rows - self.learned, : self.p] = values
         return spread.ravel()
 
     def coef(self, x: Array) -> Array:
-        return x.reshape(-1, self.width)[:, : self.p].T.reshape(self.p, *self.outputs)
+        own = x.reshape(-1, self.width)[: self.rows - self.learned, : self.p]
+        return own.T.reshape(self.p, *self.outputs)
 
 
 class Parts(NamedTuple):

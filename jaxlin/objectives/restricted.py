@@ -14,12 +14,14 @@ from jaxlin.data.gathered import Gathered
 from jaxlin.data.rows import Observed
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.by_row import CAPACITY, curvatures_at, slopes_at
-from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.corners import Corners
 from jaxlin.objectives.linear import greatest_spread
+from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.row_loss import RowLoss
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
 
 DENSE_PARAMETERS = 4096
+CURVATURE_ELEMENTS = 2**20
 GRAM_ELEMENTS = 2**18  # a weighted panel of this size stays in L2
 
 
@@ -31,7 +33,9 @@ class Restricted(Objective):
 
     smooth: SmoothPenalty
     """A ridge."""
-    nonsmooth: Kinks
+    nonsmooth: Nonsmooth
+    others: Embedded | None
+    """The smooth terms besides the ridge."""
     loss: RowLoss
     observed: Observed
     """For the rows of positive weight."""
@@ -44,9 +48,13 @@ class Restricted(Objective):
     shiftless: bool
     """Whether adding one number to all outputs leaves the loss unchanged."""
     quadratic: bool
+    learned: int
+    """How many of the outputs stand for learned parameters."""
+    corners: Corners | None
 
     def at(self, lam: float) -> "Restricted":
-        return self.replace(smooth=self.smooth.times(lam), nonsmooth=self.nonsmooth.times(lam))
+        smooth, others = self.smooth.times(lam), self.others and self.others.times(lam)
+        return self.replace(smooth=smooth, nonsmooth=self.nonsmooth.times(lam), others=others)
 
     @property
     def outputs(self) -> int:
@@ -58,8 +66,31 @@ class Restricted(Objective):
 
     def evaluate(self, x: Array) -> Point:
         (value,), (gradient,) = self.losses(x[None])
-        ridge = self.smooth.ridge
-        return Point(x, value + ridge @ x**2, gradient + 2 * ridge * x)
+        penalty, pull = self.smooth_penalty(x)
+        return Point(x, value + penalty, gradient + pull)
+
+    @property
+    def has_smooth_penalty(self) -> bool:
+        return self.others is not None or self.smooth.ridge.any()
+
+    def smooth_penalty(self, x: Array) -> tuple[Array, Array]:
+        """Its value and gradient."""
+        value, gradient = (0.0, 0.0) if self.others is None else self.others.value_and_gradient(x)
+        return value + self.smooth.ridge @ x**2, gradient + 2 * self.smooth.ridge * x
+
+    def with_penalty(self, hessian: Array, x: Array) -> Array:
+        """Add the smooth penalty's Hessian, in place."""
+        np.einsum("ii->i", hessian)[:] += 2 * self.smooth.ridge
+        if self.others is not None:
+            hessian += self.others.hessian(x)
+        return hessian
+
+    def penalty(self, x: Array) -> Array:
+        return self.smooth_penalty(x)[0] + self.nonsmooth(x)
+
+    def resists(self, direction: Array) -> bool:
+        near, far = (self.smooth_penalty(t * direction)[0] for t in (1, 2))
+        return bool(far > near) or self.nonsmooth.resists(direction)
 
     def losses(self, points: Array) -> tuple[Array, Array]:
         """The value and gradient at each point, without the penalty."""
@@ -75,27 +106,40 @@ class Restricted(Objective):
         values, pulled = map(sum, zip(*self._share(lane, len(theta)), strict=True))
         return values, self._entries(pulled)
 
-    def all_gradients(self, points: Array) -> Array:
-        """The gradient of the loss at each point, for every column of X in its own units."""
-        theta = self._theta(points)
-        parts = self._share(lambda *rows: self._slopes(theta, slice(*rows))[1], len(theta))
-        pulled = self.columns.pull_all(np.hstack(parts)).reshape(self.outputs, len(points), -1)
+    def all_gradients(self, points: Array, slopes: Array | None = None) -> Array:
+        """The gradient of the loss at each point, for every column of X in its own units.
+
+        A loss with kinks needs the ``slopes`` that its solver chose.
+        """
+        if slopes is None:
+            theta = self._theta(points)
+            parts = self._share(lambda *rows: self._slopes(theta, slice(*rows))[1], len(theta))
+            slopes = np.hstack(parts)
+        own = (self.outputs - self.learned) * len(points)
+        pulled = self.columns.pull_all(slopes[:own])
+        if self.learned:
+            pulled = np.vstack([pulled, np.zeros((len(slopes) - own, pulled.shape[1]))])
+        pulled = pulled.reshape(self.outputs, len(points), -1)
         return pulled.transpose(1, 0, 2).reshape(len(points), -1)
 
     def hessian(self, x: Array) -> Array:
-        hessian = self.gram(self.curvatures(x))
-        np.einsum("ii->i", hessian)[:] += 2 * self.smooth.ridge
-        return self.lent(hessian, self.nonsmooth.shiftable)
+        return self.lent(self.with_penalty(self.loss_hessian(x), x), self.nonsmooth.shiftable)
 
-    def curvatures(self, x: Array) -> Array:
+    def loss_hessian(self, x: Array, dtype: Any = np.float64, unit: float = 1.0) -> Array:
+        """In multiples of ``unit``. With many outputs, few rows' curvatures are held at a time."""
+        runs = _runs(0, len(self.observed.y), max(256, CURVATURE_ELEMENTS // self.outputs**2))
+        grams = (self.gram(self.curvatures(x, rows) / unit, dtype, rows) for rows in runs)
+        return functools.reduce(operator.iadd, grams)
+
+    def curvatures(self, x: Array, rows: slice = slice(None)) -> Array:
         """Each row's weighted Hessian in eta, with the rows on the last of three axes."""
-        eta = self.eta(x[None]).reshape(*self.loss.shape, -1)
-        curvatures = curvatures_at(self.loss, eta, self.observed.y)
-        return self._weighted(curvatures.reshape(self.outputs, self.outputs, -1))
+        eta = self._eta(self._theta(x[None]), rows).reshape(*self.loss.shape, -1)
+        curvatures = curvatures_at(self.loss, eta, self.observed.y[rows])
+        return self.weighted(curvatures.reshape(self.outputs, self.outputs, -1), rows)
 
-    def gram(self, curvatures: Array, dtype: Any = np.float64) -> Array:
+    def gram(self, curvatures: Array, dtype: Any = np.float64, among: slice = slice(None)) -> Array:
         """The Hessian of the loss, from its rows' ``curvatures``."""
-        Z, size = self.columns.values, len(self.slot)
+        Z, size = self.columns.values[:, among], len(self.slot)
         if not size:
             return np.zeros((0, 0), dtype)
         edges = np.searchsorted(self.output, np.arange(self.outputs + 1))
@@ -147,9 +191,12 @@ class Restricted(Objective):
         """The product with the Hessian at ``x``, and its diagonal."""
         Z, curvatures, ridge = self.columns.values, self.curvatures(x), 2 * self.smooth.ridge
 
+        def others(v: Array) -> Array:
+            return 0.0 if self.others is None else self.others.hessian_times(x, v)
+
         def times(v: Array) -> Array:
             curved = np.einsum("kln,ln->kn", curvatures, self._theta(v[None]) @ Z)
-            return self._entries(curved @ Z.T)[0] + ridge * v
+            return self._entries(curved @ Z.T)[0] + ridge * v + others(v)
 
         return times, self._entries(np.einsum("kkn,mn,mn->km", curvatures, Z, Z))[0] + ridge
 
@@ -184,9 +231,9 @@ class Restricted(Objective):
         y = np.concatenate([y] * eta.shape[1])
         values, slopes = slopes_at(self.loss, eta.reshape(*self.loss.shape, -1), y)
         values, slopes = values.reshape(eta.shape[1:]), slopes.reshape(len(theta), -1)
-        return self._weighted(values, rows), self._weighted(slopes, rows)
+        return self.weighted(values, rows), self.weighted(slopes, rows)
 
-    def _weighted(self, values: Array, rows: slice = slice(None)) -> Array:
+    def weighted(self, values: Array, rows: slice = slice(None)) -> Array:
         return values if self.observed.weights is None else values * self.observed.weights[rows]
 
     def _share(self, lane: Any, products: int) -> list[Any]:
@@ -194,7 +241,13 @@ class Restricted(Objective):
         return share(lane, n, n * (columns * (1 + products / 8) + 10 * products) / 4)
 
     def magnitudes(self, x: Array) -> Array:
-        return abs(x) * (self.column < self.columns.X.shape[1])
+        """A learned parameter is taken to have no units, like a logarithm."""
+        sizes = abs(x) * (self.column < self.columns.X.shape[1])
+        return (
+            np.where(self.output < self.outputs - self.learned, sizes, 1.0)
+            if self.learned
+            else sizes
+        )
 
     def yardsticks(self, points: Array, user_units: bool) -> Array:
         """What the errors at each point are judged against. In the user's units, a column in tiny
@@ -205,7 +258,9 @@ class Restricted(Objective):
             return size
         scale = self.columns.scale[self.column]
         own = (magnitudes / scale).max(axis=1, keepdims=True) * scale
-        return np.where(self.magnitudes(scale) > 0, np.clip(own, 1e-3 * size, size), size)
+        return np.where(
+            self.column < self.columns.X.shape[1], np.clip(own, 1e-3 * size, size), size
+        )
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.sizes[0]

@@ -27,6 +27,8 @@ class RowLoss(Record):
     """Whether each entry of eta has its own target and its own value."""
     summed: bool = static(default=False)
     """Whether those values are added up, for a penalty that ties the targets together."""
+    regular: bool = static(default=False)
+    """Whether it is known to be smooth and convex."""
 
     def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
         return self.replace(shape=(targets,), separate=True, summed=summed)
@@ -62,15 +64,23 @@ class RowLoss(Record):
 
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""
+        return _is_quadratic(*self.signature(y))
+
+    def signature(self, y: Array) -> tuple[Any, tuple[Any, ...]]:
+        """A key for what depends on its operations alone, for targets like ``y``."""
         leaves, structure = jax.tree.flatten(self)
-        kinds = tuple((np.shape(a), np.result_type(a)) for a in (*leaves, y[0]))
-        return _is_quadratic(structure, kinds)
+        return structure, tuple((np.shape(a), np.result_type(a)) for a in (*leaves, y[0]))
+
+
+def zeros_of(structure: Any, kinds: tuple[Any, ...]) -> tuple[RowLoss, Array]:
+    """A loss and a target with this signature."""
+    *leaves, y = (np.zeros(*kind) for kind in kinds)
+    return structure.unflatten(leaves), y
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
-    *leaves, y = (np.zeros(*kind) for kind in kinds)
-    loss = structure.unflatten(leaves)
+    loss, y = zeros_of(structure, kinds)
     with jax.enable_x64(True):
         jaxpr = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(np.zeros(loss.shape), y, loss)
     return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
@@ -82,9 +92,9 @@ def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
 
 def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> RowLoss:
     """Snapshot ``loss`` as it is now, for an eta and a y of these shapes."""
-    integer = loss.labels == "classes"
+    integer = isinstance(loss.labels, str)
     if loss.pure:
-        return RowLoss(loss, shape, integer)
+        return RowLoss(loss, shape, integer, regular=loss.regular)
 
     def snapshot(integer: bool) -> RowLoss:
         y = np.zeros(y_shape, int if integer else float)

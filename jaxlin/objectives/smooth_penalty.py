@@ -72,3 +72,34 @@ class SmoothPenalty(Record):
             matrix=None if self.matrix is None else self.matrix / one / one[:, None],
             stretch=None if self.stretch is None else self.stretch / scale,
         )
+
+
+class Embedded(Record):
+    """A smooth penalty as a function of some of its parameters times ``scale``, on the host."""
+
+    whole: SmoothPenalty
+    entries: Array
+    scale: Array
+    size: int
+
+    def times(self, lam: float) -> "Embedded":
+        return self.replace(whole=self.whole.times(lam))
+
+    def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
+        value, gradient = call(SmoothPenalty.value_and_gradient, self.whole, self._spread(x))
+        return value, gradient[self.entries] / self.scale
+
+    def hessian_times(self, x: Array, v: Array) -> Array:
+        product = call(SmoothPenalty.hessian_times, self.whole, self._spread(x), self._spread(v))
+        return product[self.entries] / self.scale
+
+    def hessian(self, x: Array) -> Array:
+        if 8 * len(x) < self.size:
+            return np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
+        hessian = call(SmoothPenalty.hessian, self.whole, self._spread(x))
+        return hessian[np.ix_(self.entries, self.entries)] / np.outer(self.scale, self.scale)
+
+    def _spread(self, x: Array) -> Array:
+        spread = np.zeros(self.size)
+        spread[self.entries] = x / self.scale
+        return spread

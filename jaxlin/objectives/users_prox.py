@@ -1,11 +1,14 @@
 """A user's nonsmooth penalty, known only by its value and its prox."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, TINY, Array, namespace
+from jaxlin.core.record import static
 from jaxlin.core.staging import Staged
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
@@ -22,14 +25,30 @@ class UsersProx(Nonsmooth):
     stretch: Array
     penalised: Array
     """Marks the parameters that the function sees. The others are intercepts."""
+    entries: Array | None = None
+    """Where the parameters lie among all that the functions take, if some are held at zero."""
+    size: int = static(default=0)
+
+    def take(self, entries: Array) -> "UsersProx":
+        taken = {"stretch": self.stretch[entries], "penalised": self.penalised[entries]}
+        return self.replace(**taken, entries=entries, size=len(self.stretch))
+
+    def _staged(self, function: Staged, w: Array, *args: Array) -> Any:
+        if self.entries is None:
+            return function(w, *args)
+        results = function(jnp.zeros(self.size).at[self.entries].set(w), *args)
+        return jax.tree.map(lambda a: a[self.entries] if a.ndim else a, results)
 
     def __call__(self, x: Array) -> Array:
         return call(UsersProx._value, self, x)
 
     def _value(self, x: Array) -> Array:
         # Rounding can leave a point just outside a constraint, where the value is infinite.
-        value = self.function(self.stretch * x)[0]
-        inside = self.function(self.proximal(self.stretch * x, jnp.asarray(INSTANT, float)))[0]
+        value = self._staged(self.function, self.stretch * x)[0]
+        inside = self._staged(
+            self.function,
+            self._staged(self.proximal, self.stretch * x, jnp.asarray(INSTANT, float)),
+        )[0]
         value = jnp.where(value == jnp.inf, inside, value)
         return self.strength * jnp.where(value == jnp.inf, 0.0, value)
 
@@ -39,7 +58,11 @@ class UsersProx(Nonsmooth):
     def _change(self, old: Array, new: Array) -> Array:
         """The slope midway gives a small change to many more digits, unless it is across a kink."""
         before, after = jax.vmap(self._value)(jnp.stack([old, new]))
-        slope = self.strength * self.stretch * self.function(self.stretch * (old + new) / 2)[1]
+        slope = (
+            self.strength
+            * self.stretch
+            * self._staged(self.function, self.stretch * (old + new) / 2)[1]
+        )
         sloped = jnp.where(new == old, 0.0, slope * (new - old)).sum()
         agrees = abs(sloped - (after - before)) <= 16 * EPSILON * abs(before)
         return jnp.where(agrees, sloped, after - before)
@@ -55,7 +78,7 @@ class UsersProx(Nonsmooth):
 
     def _prox(self, v: Array, step: Array) -> Array:
         step = (step * self.stretch**2 * self.penalised).max() * self.strength
-        return self.proximal(self.stretch * v, step) / self.stretch
+        return self._staged(self.proximal, self.stretch * v, step) / self.stretch
 
     def prox_jacobian(self, v: Array, step: Array) -> Array:
         return call(UsersProx._prox_jacobian, self, v, step)
@@ -79,10 +102,15 @@ class UsersProx(Nonsmooth):
         walled = abs(self.feasible(far) - far).max() > 1e-3 * abs(far).max()
         return bool(walled or self(2 * far) > self(far))
 
+    @property
+    def shiftable(self) -> Array:
+        return ~self.penalised
+
     def zeroed(self) -> Array:
         v = np.random.default_rng(0).normal(size=len(self.stretch)) / self.stretch
         step = 1 / self.metric(np.ones(len(v)))
-        return (self.prox(v, step / INSTANT) == 0) & (self.strength > 0)
+        shrinks = self.strength > 0 and not self.feasible(0 * v).any()  # unlike a simplex
+        return (self.prox(v, step / INSTANT) == 0) & (self.prox(-v, step / INSTANT) == 0) & shrinks
 
     def times(self, lam: Array) -> "UsersProx":
         return self.replace(strength=lam * self.strength)

@@ -27,6 +27,8 @@ class Solver(Record):
 
     proximal: ClassVar[bool] = False
     """Whether it can minimise with a nonsmooth penalty."""
+    finds_kinks: ClassVar[bool] = False
+    """Whether it can minimise a loss with kinks. Such a method has a loop of its own."""
     default_tol: ClassVar[float] = 1e-8
     default_max_iter: ClassVar[int] = 50_000
 

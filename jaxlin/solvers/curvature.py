@@ -26,6 +26,7 @@ class Curvature:
         stake = self.value + abs(point.gradient) @ abs(point.x)
         implied = point.gradient * (point.gradient / xp.where(stake > 0, stake, 1.0))
         flat = abs(diagonal) <= 1e-12 * implied
+        flat &= ~(abs(point.gradient) * objective.greatest_spread < 1e-10 * self.value)  # rounding
         scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
         self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)

@@ -5,14 +5,18 @@ that Hessian can end a solve only while the steps shrink fast. A strength that i
 finished by exact Newton steps.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Point
+from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.objectives.restricted import Restricted
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.line_search import BLURRED_CHANGE
-from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.newton_step import GAP_WEIGHT
 from jaxlin.solvers.shared_model import SharedModel, Steps
 from jaxlin.solvers.solutions import Solutions
@@ -24,15 +28,22 @@ ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no ce
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
 
 
+class Method(NamedTuple):
+    solver: Solver
+    """For the strengths that are solved alone."""
+    options: Options
+    lanes: int = 0
+    """How many strengths share each product with a Hessian. With none, all are solved alone."""
+
+
 def solve_strengths(
-    objective: Restricted, lams: Array, x: Array, options: Options, used: Array, lanes: int
+    objective: Restricted, lams: Array, x: Array, method: Method, used: Array
 ) -> Solutions:
     """Minimise ``objective.at(lam)`` for each of ``lams``, from the rows of ``x``.
 
-    Each has ``used`` some of its iterations. ``lanes`` strengths share each product with the
-    Hessian; with none, all steps are exact.
+    Each has ``used`` some of its iterations.
     """
-    found = Solutions.unsolved(x)._replace(n_iter=used.copy())
+    (solver, options, lanes), found = method, Solutions.unsolved(x)._replace(n_iter=used.copy())
     if not x.shape[1]:
         found.objective[:], found.optimality[:] = objective.losses(x)[0], 0
         found.status[:] = np.where(np.isfinite(found.objective), 0, Status.NON_FINITE.value)
@@ -40,10 +51,17 @@ def solve_strengths(
     if lanes and objective.dense:
         _Window(objective, lams, found, options, lanes).run()
     for k in np.flatnonzero(~found.converged).tolist():
-        before = int(found.n_iter[k])
-        own = options._replace(max_iter=max(0, options.max_iter - before), progress=False)
-        solution = solve(ProximalNewton(), objective.at(lams[k]), found.x[k].copy(), own)
-        found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
+        before, alone, start = int(found.n_iter[k]), objective.at(lams[k]), found.x[k].copy()
+        if solver.finds_kinks:  # it cannot go on from where another round ended
+            found.put_one(k, interior_point(alone, start, options))
+        else:
+            own = options._replace(max_iter=max(0, options.max_iter - before))
+            solution = solve(solver, alone, start, own)
+            found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
+    for k in range(len(lams) * (objective.outputs > 1 and not objective.loss.regular)):
+        eta, y = objective.eta(found.x[[k]])[:, 0], objective.observed.y
+        if found.n_iter[k] and has_collapsed(objective.loss, eta, y):
+            found.put_one(k, found.one(k).collapsed())
     return found
 
 

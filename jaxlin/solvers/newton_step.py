@@ -53,7 +53,7 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
     magnitudes = objective.magnitudes(point.x)
     size = xp.sqrt(BORROWED * curvature.misfit / curvature.scale.max())
     length = abs(direction).max()
-    if not objective.traceable:
+    if objective.scaled_by_sample:
         # Large data are scaled by a sample. A wild entry outside it shortens the step, by curvature
         # that is about to vanish, but it does not hide the slope.
         length = max(

@@ -15,12 +15,13 @@ from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.users_prox import UsersProx
-from jaxlin.solvers.cholesky import Solved
+from jaxlin.solvers.cholesky import SINGULAR, Solved
 from jaxlin.solvers.curvature import NOISE_MARGIN, Curvature, MatrixFree
 from jaxlin.solvers.fista import Descent, Iterate, fista_step
 
 MAX_ROUNDS = 50
 BURST = 30  # gradient steps in the first round; each later round takes this many more
+LONGEST_BURST = 300
 ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
 SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
 NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
@@ -48,6 +49,8 @@ class _Turn(NamedTuple):
     solved: Solved
     on_course: Array
     """Whether the kinks are right, so that Newton steps alone will finish."""
+    pruning: Array = np.False_
+    """Whether a singular face led to a kink. Gradient steps would only undo that."""
 
 
 def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> Solved:
@@ -65,21 +68,25 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
 
     def take_turns(state: tuple[Iterate, Solved, Array, Array]) -> tuple:
         old, _, rounds, _ = state
-        faced, solved, on_course = newton_turn(model, old)
-        new = cond(on_course, lambda: faced, lambda: descend(faced, BURST * (rounds + 1)))
+        faced, solved, on_course, pruning = newton_turn(model, old)
+        steps = curvature.xp.minimum(BURST * (rounds + 1), LONGEST_BURST)
+        new = cond(on_course | pruning, lambda: faced, lambda: descend(faced, steps))
         # On an indefinite model, a lower value need not lie downhill from the start.
         downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
         new = select(downhill | solved.complete, new, old)
         gain = -model.change(start, new)
-        enough = (-model.change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value)
+        enough = (
+            (-model.change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value) & ~pruning
+        )
         enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
-        return new, solved, rounds + 1, solved.complete | solved.indefinite | enough | ~downhill
+        rounds = rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
+        return new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill
 
     blank = Solved(point.x, np.float64(1), np.False_, np.False_)
     end, solved, _, _ = while_loop(
         lambda state: ~state[3] & (state[2] < MAX_ROUNDS),
         take_turns,
-        (start, blank, np.int64(0), np.False_),
+        (start, blank, np.float64(0), np.False_),
     )
     stuck = ~solved.complete & (end.z == point.x).all()
     plain = penalty.prox(point.x - point.gradient / metric, 1 / metric)
@@ -113,7 +120,8 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
     # A coefficient on the verge of leaving zero may cross it by rounding alone.
     noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
     on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
-    return _Turn(new, solved._replace(complete=on_course & exact), on_course)
+    pruning = (solved.pivot < SINGULAR) & (reach < 1) & (face.bend is None)
+    return _Turn(new, solved._replace(complete=on_course & exact), on_course, pruning)
 
 
 def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:

@@ -10,7 +10,7 @@ from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import TINY, Array, namespace, while_loop
 from jaxlin.data.matrix import aligned
 from jaxlin.objectives.base import Point
-from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.restricted import Restricted
 from jaxlin.solvers.cholesky import DAMPING, ROUGH_PIVOT, Factor, factorise
 from jaxlin.solvers.curvature import Dense
@@ -43,7 +43,7 @@ class Steps(NamedTuple):
 class _Model(NamedTuple):
     matrix: Array
     ridge: Array
-    kinks: Kinks
+    kinks: Nonsmooth
 
 
 class SharedModel:
@@ -51,9 +51,9 @@ class SharedModel:
 
     def __init__(self, objective: Restricted, x: Array, lanes: int, tol: float) -> None:
         self._objective, self._lanes, size = objective, lanes, len(x)
-        curvatures = objective.curvatures(x)
-        self._unit = abs(curvatures).max() + TINY  # keeps the matrix within float32's range
-        self._gram = objective.gram(curvatures / self._unit, np.float32)
+        weights = objective.observed.weights
+        self._unit = 1.0 if weights is None else weights.max()  # keeps within float32's range
+        self._gram = objective.loss_hessian(x, np.float32, self._unit)
         diagonal = abs(self._gram.diagonal()).astype(float)
         self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
         self._model = _Model(self._gram, objective.smooth.ridge, objective.nonsmooth)

@@ -32,16 +32,24 @@ class Solutions(NamedTuple):
     def converged(self) -> Array:
         return self.status == Status.CONVERGED.value
 
+    @property
+    def slopes(self) -> Array | None:
+        """For a loss with kinks, those that the solver chose."""
+        known = self.exact[0] is not None and self.exact[0].slopes is not None
+        return np.array([solution.slopes for solution in self.exact]) if known else None
+
     def put(self, rows: Any, others: "Solutions") -> None:
         for mine, theirs in zip(self, others, strict=True):
             mine[rows] = theirs
 
     def put_one(self, k: int, solution: Solution) -> None:
-        x, objective, status, n_iter, optimality, _, _ = solution
+        x, objective, status, n_iter, optimality, *_ = solution
         self.put(k, Solutions(x, objective, status.value, n_iter, optimality, solution))
 
     def one(self, k: int) -> Solution:
         x, exact = self.x[k], self.exact[k]
         history, newton = (exact.history, exact.newton) if exact else (None, NewtonStep.unknown(x))
         numbers = float(self.objective[k]), Status(self.status[k]), int(self.n_iter[k])
-        return Solution(x, *numbers, float(self.optimality[k]), history, newton)
+        return Solution(
+            x, *numbers, float(self.optimality[k]), history, newton, exact and exact.slopes
+        )

@@ -67,6 +67,12 @@ class Solution(NamedTuple):
     optimality: float
     history: History | None
     newton: NewtonStep
+    slopes: Array | None = None
+    """For a loss with kinks, the slope that was chosen for each row."""
+
+    def collapsed(self) -> "Solution":
+        """For a scale that has shrunk to nothing. No step leads to that limit."""
+        return self._replace(status=Status.NO_MINIMUM, newton=NewtonStep.unknown(self.x))
 
 
 class IllConditioned(Exception):
@@ -106,7 +112,8 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             if code == Status.CONVERGED.value:
                 # These are the signs of a point at which the curvature may have vanished.
                 vanished = abs(point.value) < 1e-30 * abs(float(state.highest))
-                suspect = vanished or (state.audit is None and n_iter > SLOW_NEWTON)
+                suspect = vanished or not point.gradient.any()
+                suspect = suspect or (state.audit is None and n_iter > SLOW_NEWTON)
                 escape = way_out(objective, point, newton, suspect=suspect, seed=nudges)
                 if escape is not None and nudges < MAX_NUDGES and n_iter < options.max_iter:
                     nudges += 1

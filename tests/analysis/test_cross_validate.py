@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -99,6 +100,35 @@ def test_a_metric_sees_the_users_labels_and_is_read_the_right_way_up(metric, res
     assert cv.best_index == best(mean) and np.ptp(mean) > 0
 
 
+def log_likelihood(y, mean):
+    return np.mean(y * np.log(mean) - mean)
+
+
+@pytest.mark.parametrize(
+    ("metric", "response", "best"),
+    [
+        (log_likelihood, "predict", np.argmax),
+        (metrics.mean_poisson_deviance, "predict", np.argmin),
+        (lambda y, eta: -log_likelihood(y, np.exp(eta)), "decision_function", np.argmin),
+    ],
+)
+def test_a_metric_need_not_take_perfect_predictions(metric, response, best):
+    call = partial(jl.cross_validate, jl.poisson + jl.l1(), *data("counts"), [1e3, 20, 1])
+    cv = call(metric=metric, response=response)
+    assert cv.best_index == best(cv.mean_loss) > 0
+    assert call(metric=metric, response=response, maximize=best is np.argmin).best_index == 0
+
+
+def test_alo_gives_no_score_to_a_fit_that_interpolates():
+    X, y = data("real", 30, 40)
+    with pytest.warns(jl.RankWarning):
+        cv = jl.cross_validate(jl.squared_error + jl.tikhonov(np.eye(40)), X, y, [1e9, 1, 0], "alo")
+    assert_close(
+        cv.mean_loss[:2], jl.cross_validate(jl.ridge(), X, y, [1e9, 1], "alo").mean_loss, 1e-7
+    )
+    assert np.isnan(cv.mean_loss[2]) and cv.best_lambda > 0
+
+
 def test_the_ways_of_giving_folds_agree():
     X, y = data()
     labels = np.repeat(list("abcd"), 50)
@@ -108,7 +138,7 @@ def test_the_ways_of_giving_folds_agree():
         return jl.cross_validate(jl.lasso(), X, y, LAMBDAS, folds, **options).mean_loss
 
     expected = curve(KFold(4))
-    for same in curve(labels), curve(masks), curve(KFold(4).split(X)):
+    for same in curve(labels), curve(jnp.arange(200) // 50), curve(masks), curve(KFold(4).split(X)):
         assert_close(same, expected)
     assert_close(curve(GroupKFold(4), groups=labels), expected)
     assert_close(curve(4, groups=labels), expected)
@@ -211,6 +241,8 @@ def test_a_strength_that_fails_in_a_fold_is_reported_and_not_chosen():
         ({"folds": np.zeros(200)}, "no rows"),
         ({"folds": [([0, 1], [200])]}, "fold 0 must pick"),
         ({"folds": "alo", "groups": np.arange(200)}, "groups"),
+        ({"groups": ["a", None] * 100}, "missing"),
+        ({"metric": metrics.get_scorer("r2")}, "scorer"),
         ({"metric": "accuracy"}, "function"),
         ({"metric": lambda y, p: y - p}, "one number"),
         ({"metric": lambda y, p: 0, "weights": np.ones(200)}, "sample_weight"),

@@ -36,6 +36,7 @@ SPARSE_PENALTIES = {
     "a column under l2 alone": jl.l1(1, FREE_FIRST) + jl.l2(2),
     "groups": jl.group_l1(1, [0, 0, 1, 1, 2, 2]),
     "sparse groups": jl.group_l1(1, [0, 0, 1, 1, 2, 2]) + jl.l1(0.5),
+    "strong sparse groups": jl.group_l1(500, [0, 0, 1, 1, 2, 2]) + jl.l1(500),
     "positive": jl.l1() + jl.bounds(0, 0.4),
     "tikhonov": jl.l1(1, FREE_FIRST) + jl.tikhonov(ROUGHNESS),
     "a user's prox": SOFT,
@@ -102,6 +103,14 @@ def test_large_data_reach_the_objective_of_exact_fits(seed, kind, intercept):
         total = weights @ (losses if kind == "binary" else (eta - y) ** 2)
         strength = fit.model.penalty.terms[0].strength
         assert total + strength * abs(fit.coef).sum() == pytest.approx(exact.objective, rel=1e-8)
+
+
+def test_a_constraint_with_l2_gets_the_grid_of_l2():
+    X, y = data()
+    floor = jl.penalty(lambda w: 0.0, lambda v, step: jnp.maximum(v, jnp.array([0, 0, 0, 0.1])))
+    constrained = jl.path(jl.ridge() + floor, X, y, n_lambdas=3)
+    assert_close(constrained.lambdas, jl.path(jl.ridge(), X, y, n_lambdas=3).lambdas)
+    assert constrained.coef.min(axis=0)[3] == pytest.approx(0.1)
 
 
 def test_lambdas_keep_their_order_and_may_repeat_or_be_zero():

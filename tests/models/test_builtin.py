@@ -1,10 +1,13 @@
 """The built-in declarations against closed forms and against one another."""
 
+import jax
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import expit, softmax
 
 import jaxlin as jl
+from jaxlin.models import builtin
 from tests.support import assert_close, assert_kkt, data
 
 
@@ -137,3 +140,36 @@ def test_huber_is_least_squares_within_delta():
 def test_bad_declarations(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("loss", [jl.probit, jl.cloglog], ids=str)
+def test_a_link_is_a_distribution_function_far_into_its_tails(loss):
+    law = stats.norm if loss is jl.probit else stats.gumbel_l
+    eta = np.array([-800, -40, -5, -0.1, 0.0, 2, 6.5, 30])
+    with jax.enable_x64(True):
+        ones, zeros = (np.array(jax.vmap(loss, (0, None))(eta, y)) for y in (1.0, 0.0))
+    np.testing.assert_allclose(ones[1:], -law.logcdf(eta[1:]), rtol=1e-10, atol=1e-17)
+    np.testing.assert_allclose(zeros, -law.logsf(eta), rtol=1e-10, atol=1e-17)
+    assert ones[0] >= 800
+    X, y = data("binary")
+    fit = jl.fit(loss, X, y)
+    assert_close(fit.predict_proba(X)[:, 1], law.cdf(fit.decision_function(X)))
+    with pytest.warns(jl.ConvergenceWarning, match="no minimum"):
+        jl.fit(loss, X, X[:, 0] > 0)
+
+
+def test_gamma_predicts_each_groups_mean():
+    group, y = np.arange(200) % 2, np.exp(data()[1])
+    means = jl.fit(jl.gamma, group[:, None], y).predict([[0], [1]])
+    assert_close(means, [y[group == 0].mean(), y[group == 1].mean()])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [each for each in vars(builtin).values() if isinstance(each, jl.Loss) and each.regular],
+    ids=str,
+)
+def test_a_loss_declared_regular_is_smooth_and_convex(loss):
+    X, y = data("classes" if loss.outputs else "binary")
+    kinds = {finding.kind for finding in jl.check(loss, X, y).findings}
+    assert not kinds & {"kink", "non-convex"}

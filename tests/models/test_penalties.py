@@ -226,3 +226,18 @@ def test_a_penalty_that_cannot_be_used_is_refused_by_name(penalty, message):
 def test_a_bad_declaration_is_refused(declare, message):
     with pytest.raises(ValueError, match=message):
         declare()
+
+
+@pytest.mark.parametrize("penalty", [jl.bounds(0, 0.3), PENALTIES["ball"][0]], ids=["box", "ball"])
+def test_a_constrained_maximum_is_left(penalty):
+    assert jl.minimize(
+        lambda x: -jnp.sum(x**2), np.zeros(1), penalty=penalty
+    ).objective == pytest.approx(-0.09)
+
+
+def test_an_intercept_with_no_curvature_does_not_stall_a_ridge():
+    X, y = data()
+    for lam in np.geomspace(1e-3, 1, 12):
+        fit = jl.fit(jl.huber() + sum([jl.l2(lam / 2)] * 2), X, 1e3 * y)
+        slopes = np.clip(fit.predict(X) - 1e3 * y, -1.345, 1.345)
+        assert_close(slopes @ X, -2 * lam * fit.coef, 1e-6)

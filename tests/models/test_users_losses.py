@@ -109,10 +109,10 @@ def test_a_start_on_a_plateau_is_not_a_minimum():
     assert_close(jl.fit(tukey, X, y + 100).coef, jl.fit(tukey, X, y).coef, 1e-6)
 
 
-def test_a_loss_with_a_kink_is_never_called_converged_early():
+def test_a_smooth_solver_on_a_kink_is_never_called_converged_early():
     X, y = data()
     with pytest.warns(jl.ConvergenceWarning, match="kink"):
-        assert not jl.fit(lambda eta, y: abs(eta - y), X, y).converged
+        assert not jl.fit(lambda eta, y: abs(eta - y), X, y, solver=jl.Newton()).converged
 
 
 def test_a_row_of_several_numbers_as_the_target():

@@ -1,0 +1,87 @@
+"""Where a function changes from one formula to another, read from its operations."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxlin.core.control import Array
+
+CALLS = "jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call", "checkpoint"
+SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr", "safe_log"}
+"""JAX's functions, and ours, that switch formulas only to avoid overflow."""
+MAX_COMPARED = 12  # entries of an array whose largest is taken
+
+
+def switches(jaxpr: Any, consts: Sequence[Array], *args: Array) -> Array:
+    """A vector with an entry that crosses zero at each switch that the first argument can move."""
+    found: list[Array] = []
+    _run(jaxpr, consts, args, [True] + [False] * (len(args) - 1), [True], found)
+    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(each) for each in found)])
+
+
+def _run(
+    jaxpr: Any,
+    consts: Sequence[Array],
+    args: Sequence[Array],
+    moving: Sequence[bool],
+    wanted: Sequence[bool],
+    found: list[Array],
+) -> list[Array]:
+    """Evaluate the outputs ``wanted``, collecting the switches among the values that move."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+    moves = {variable for variable, flag in zip(jaxpr.invars, moving, strict=True) if flag}
+    needed = {*_variables([v for v, flag in zip(jaxpr.outvars, wanted, strict=False) if flag])}
+    equations = []
+    for eqn in reversed(jaxpr.eqns):
+        if needed.intersection(eqn.outvars):
+            needed.update(_variables(eqn.invars))
+            equations.append(eqn)
+
+    def read(atom: Any) -> Array:
+        return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values.get(atom)
+
+    for eqn in reversed(equations):
+        given = [read(atom) for atom in eqn.invars]
+        flags = [not isinstance(atom, core.Literal) and atom in moves for atom in eqn.invars]
+        if any(flags) and (inner := _inner(eqn)) is not None:
+            outputs = [variable in needed for variable in eqn.outvars]
+            body, own = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
+            results = _run(body, own, given, flags, outputs, found)
+        else:
+            inputs = _variables(eqn.invars)
+            single = jaxpr.replace(constvars=[], invars=inputs, eqns=[eqn], outvars=eqn.outvars)
+            results = jax.core.eval_jaxpr(single, [], *map(values.get, inputs))
+            if any(flags) and jnp.issubdtype(jnp.result_type(given[0]), jnp.floating):
+                found.extend(_switched_by(eqn.primitive.name, given))
+        values.update(zip(eqn.outvars, results, strict=True))
+        if any(flags) and eqn.primitive.name != "stop_gradient":
+            moves.update(eqn.outvars)
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys(atom for atom in atoms if not isinstance(atom, core.Literal)))
+
+
+def _inner(eqn: Any) -> Any:
+    if eqn.primitive.name not in CALLS or eqn.params.get("name") in SMOOTH:
+        return None
+    inner = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+    info = getattr(inner, "jaxpr", inner).debug_info
+    return None if info is not None and info.func_name in SMOOTH else inner
+
+
+def _switched_by(name: str, given: list[Array]) -> Iterator[Array]:
+    if name in ("abs", "sign"):
+        yield given[0]
+    elif name in ("max", "min", "lt", "le", "gt", "ge"):
+        yield given[0] - given[1]
+    elif name == "clamp":
+        yield from (given[1] - given[0], given[1] - given[2])
+    elif name in ("reduce_max", "reduce_min") and given[0].size <= MAX_COMPARED:
+        first, second = np.triu_indices(given[0].size, 1)
+        yield given[0].ravel()[first] - given[0].ravel()[second]

@@ -1,0 +1,96 @@
+"""One fit on copied columns: a sparse one among many, or one with kinks or learned parameters."""
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.data.dependence import panels
+from jaxlin.data.matrix import Matrix
+from jaxlin.fitting import choice
+from jaxlin.fitting.design import Design
+from jaxlin.fitting.one_target import ILL_CONDITIONED, Fitted
+from jaxlin.fitting.problem import Problem
+from jaxlin.fitting.selection import Selection
+from jaxlin.fitting.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
+from jaxlin.models.penalties import Penalty
+from jaxlin.objectives.penalty_parts import Shape
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.solve import Options, Solution
+
+LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
+
+
+def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
+    """For one target."""
+    fitted = _fit(problem, solver, options)
+    unpenalised = not any(np.any(term.strength) for term in problem.penalty.terms)
+    if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
+        return fitted
+    if fitted.solution.newton.pivot >= ILL_CONDITIONED:
+        return fitted._replace(known_rank=problem.shape.p)
+    return _on_better_columns(problem, solver, options) or fitted
+
+
+def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
+    selection = Selection(problem, kinked=solver.finds_kinks)
+    whole = takes_all(selection) or not (solver.finds_kinks or choice.is_wide_and_sparse(problem))
+    whole |= not choice.is_open(solver)
+    x, pressure = np.zeros((1, selection.shape.size)), np.full(selection.shape.size, np.inf)
+    given = None if problem.start is None else problem.start[:, : selection.shape.width].ravel()
+    if whole and given is not None:
+        x[0] = given
+    elif not (whole and solver.finds_kinks):  # an interior-point method makes its own start
+        found = empty_fit(selection, 1.0, constant=whole)
+        if given is not None and not solver.finds_kinks:
+            other = assessed(selection, given)
+            found = found if found.solutions.objective < other.solutions.objective else other
+        if found.solutions.converged[0] or given is not None:
+            assert found.gradients is not None
+            x, pressure = found.solutions.x, selection.kinks.pressure(found.gradients[0])
+        else:
+            whole = True  # from where it diverged to, the divergence could not be seen again
+    lanes = int(not (whole or options.history or solver.finds_kinks))
+    options = options._replace(tol=options.tol * (LINEAR_MARGIN if lanes else 1))
+    method = Method(solver, options, lanes)
+    found = solve_on_working_sets(selection, np.ones(1), x, None if whole else pressure, method)
+    return as_fitted(selection.shape, found.solutions.one(0))
+
+
+def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fitted | None:
+    """Without dependent columns, and with orthogonal ones if need be. None if they are so."""
+    X, weights, intercept = problem.X, problem.weights, problem.intercept
+    design = Design.of(
+        Matrix(X, compact=False), weights, Penalty(), intercept, problem.standardize, ()
+    )
+    design = design.conditioned()
+    assert design.dependence is not None
+    kept, columns = design.dependence.kept, design.matrix.X
+    if design.basis is None:
+        if len(kept) == X.shape[1]:
+            return None
+        columns = np.vstack(
+            [each[:, kept] for _, each in panels(X, weights, design.centre, design.scale)]
+        )
+
+    def outward(slopes: Array) -> tuple[Array, Array]:
+        rows = np.zeros((len(slopes), design.matrix.X.shape[1] + intercept))
+        rows[:, kept if design.basis is None else np.arange(len(kept))] = slopes
+        return design.outward(rows)
+
+    better = problem._replace(X=columns, penalty=Penalty(), standardize=False, start=None)
+    slopes, intercepts, solution, *_ = _fit(better, solver, options)
+    (coef, shift), direction = outward(slopes), solution.newton.direction
+    if len(direction) == better.shape.size:
+        moves = direction.reshape(len(coef), -1)
+        direction = np.hstack(
+            [outward(moves[:, : len(kept)])[0] * design.scale, moves[:, len(kept) :]]
+        )
+        solution = solution._replace(newton=solution.newton._replace(direction=direction.ravel()))
+    return Fitted(coef, intercepts + shift, solution, None, len(kept), design.dependence)
+
+
+def as_fitted(shape: Shape, solution: Solution) -> Fitted:
+    """From a solution in the user's units."""
+    rows = solution.x.reshape(-1, shape.width)
+    intercept = rows[:, -1] if shape.width > shape.p else np.zeros(len(rows))
+    return Fitted(rows[:, : shape.p], intercept, solution, None)

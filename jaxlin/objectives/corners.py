@@ -1,0 +1,97 @@
+"""The kinks of a loss of one eta: where each row's slope jumps upwards, and by how much.
+
+The loss's operations show where it switches formulas, Newton's method finds those etas, and
+autodiff gives the slope on either side. Less ``jump * max(eta - place, 0)`` for each, it is smooth.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.core.compiled import MAX_PROGRAMS
+from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.switches import switches
+from jaxlin.objectives.by_row import by_blocks, in_launches
+from jaxlin.objectives.row_loss import RowLoss, zeros_of
+
+MAX_NEWTON_STEPS = 60
+STARTS = 3
+
+
+class Corners(NamedTuple):
+    """Each field has an entry for each kink."""
+
+    row: Array
+    place: Array
+    jump: Array
+    blur: Array
+    """Within this distance, rounding decides which side eta is on."""
+
+
+def may_have_corners(loss: RowLoss, y: Array) -> bool:
+    return not (loss.regular or loss.shape) and _switch_count(*loss.signature(y)) > 0
+
+
+def find_corners(loss: RowLoss, y: Array) -> Corners | None:
+    if not may_have_corners(loss, y):
+        return None
+    cost = STARTS * _switch_count(*loss.signature(y))
+    place, jump, blur = in_launches(_kernel, cost, loss, np.zeros(len(y)), y)
+    row, candidate = np.nonzero(jump.T > 0)
+    return Corners(row, *(a[candidate, row] for a in (place, jump, blur))) if len(row) else None
+
+
+def _switches(loss: RowLoss, eta: Array, y: Array) -> Array:
+    traced = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, loss)
+    return switches(traced.jaxpr, traced.consts, eta, y, *jax.tree.leaves(loss))
+
+
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
+    loss, y = zeros_of(structure, kinds)
+    with jax.enable_x64(True):
+        return jax.eval_shape(_switches, loss, np.float64(0), y).size
+
+
+def _kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
+    return by_blocks(lambda _, y: _corners_of_row(loss, y), eta, y, count)
+
+
+def _corners_of_row(loss: RowLoss, y: Array) -> tuple[Array, Array, Array]:
+    """From far on either side, Newton's method finds both roots of a convex switch."""
+    size = abs(y).max().astype(float)
+    crossing = jax.jit(lambda eta: _switches(loss, eta, y), inline=True)
+    count = crossing.eval_shape(size).size
+    which = np.tile(np.eye(count, dtype=bool), (STARTS, 1))
+    starts = jnp.stack([-1 - 2 * size, 1 + 2 * size, 1.001 * y.ravel()[0] + 1e-9])
+
+    def blur(eta: Array) -> Array:
+        return 16 * EPSILON * (abs(eta) + size) + 1e-150
+
+    def newton(eta: Array, own: Array) -> Array:
+        value, slope = jax.jvp(
+            lambda eta: jnp.where(own, crossing(eta), 0).sum(), (eta,), (1 + 0 * eta,)
+        )
+        return jnp.where(value == 0, 0.0, value / slope)
+
+    def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step = jax.vmap(newton)(state[0], which)
+        return state[0] - step, abs(step) > blur(state[0]) / 4, state[2] + 1
+
+    place, _, _ = jax.lax.while_loop(
+        lambda state: state[1].any() & (state[2] < MAX_NEWTON_STEPS),
+        iterate,
+        (jnp.repeat(starts, count), np.ones(len(which), bool), 0),
+    )
+    sides = jnp.stack([place - blur(place), place + blur(place)])
+    slope = jax.vmap(jax.vmap(lambda eta: loss(eta, y)[1]))
+    slopes, curvatures = jax.jvp(slope, (sides,), (jnp.ones_like(sides),))
+    jump = slopes[1] - slopes[0]
+    real = jump > 1e-9 * abs(slopes).sum(axis=0) + 16 * blur(place) * abs(curvatures).sum(axis=0)
+    real &= jump < np.inf
+    near = abs(place[:, None] - place[None]) <= 2 * blur(place)[None]
+    repeated = (near & real[None] & np.tri(len(place), k=-1, dtype=bool)).any(axis=1)
+    return place, jnp.where(real & ~repeated, jump, 0.0), blur(place)

@@ -1,0 +1,114 @@
+"""A model with kinks in its loss, as a smooth function plus hinges.
+
+Rows' etas and the parameters themselves are all *lines*: linear functions of the parameters. The
+kinks of the loss, of ``l1`` and of ``bounds`` are each ``jump * max(line - place, 0)``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import TINY, Array
+from jaxlin.objectives.by_row import curvatures_at, slopes_at
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.restricted import Restricted
+
+WALL = 100  # a bound is a hinge this many times steeper than all the rows together, which is exact
+
+
+class Smooth(NamedTuple):
+    value: Array
+    """Of the whole objective."""
+    slopes: Array
+    """Of its smooth part, along each line."""
+
+
+class Piecewise:
+    def __init__(self, objective: Restricted, x: Array) -> None:
+        corners, kinks, weights = objective.corners, objective.nonsmooth, objective.observed.weights
+        assert corners is not None and isinstance(kinks, Kinks)
+        self.objective, self.corners, self.rows = objective, corners, len(objective.observed.y)
+        self.size = self.rows + len(x)
+        self._jump = corners.jump if weights is None else corners.jump * weights[corners.row]
+        self._plain = np.array_equal(corners.row, np.arange(self.rows))  # saves indexing
+        offset = objective.observed.offset
+        self._offset = 0.0 if offset is None else offset
+
+        self._left = np.zeros(len(x))
+        slopes = self.smooth(self.lines(x)).slopes
+        wall = np.full(len(x), WALL * (abs(slopes).sum() + self._jump.sum()))
+        strength, (lower, upper) = np.minimum(kinks.strength, wall), kinks.box or (np.inf, np.inf)
+        places = np.concatenate(np.broadcast_arrays(0 * wall, lower, upper))
+        jumps = np.concatenate([2 * strength, 3 * wall, 3 * wall]) * np.isfinite(places)
+        own = np.flatnonzero(jumps)
+        self._left = -strength - 3 * wall * np.isfinite(lower)
+        self.line = np.append(corners.row, self.rows + own % len(x))
+        shift = 0.0 if offset is None else offset[corners.row]
+        self.place = np.append(corners.place - shift, places[own])
+        self.jump = np.append(self._jump, jumps[own])
+        self.of_rows = slice(len(corners.row))
+        self.is_wall = np.append(np.zeros(len(corners.row), bool), own >= len(x))
+        self.emphasis = np.minimum(1.0, self._jump.mean() / self.jump)
+        """Scales each kink's barrier, so that a steep one does not drown out the rows."""
+
+    def inside(self, x: Array, margin: float) -> Array:
+        """``x`` moved clear of its bounds."""
+        kinks = self.objective.nonsmooth
+        if not isinstance(kinks, Kinks) or kinks.box is None:
+            return x
+        lower, upper = kinks.box
+        margins = np.minimum(margin / len(x) ** 0.5, (upper - lower) / 4)
+        return x.clip(lower + margins, upper - margins)
+
+    def lines(self, x: Array) -> Array:
+        return np.append(x @ self.objective.columns.values, x)
+
+    def pull(self, slopes: Array) -> Array:
+        """The gradient in the parameters from slopes along the lines."""
+        return self.objective.columns.values @ slopes[: self.rows] + slopes[self.rows :]
+
+    def at_kinks(self, lines: Array) -> Array:
+        if not self._plain:
+            return lines[self.line]
+        return np.append(lines[: self.rows], lines[self.line[self.rows :]])
+
+    def on_lines(self, values: Array) -> Array:
+        """Add up a value for each kink."""
+        if not self._plain:
+            return np.bincount(self.line, values, self.size)
+        own = self.line[self.rows :] - self.rows, values[self.rows :], self.size - self.rows
+        return np.append(values[: self.rows], np.bincount(*own))
+
+    def smooth(self, lines: Array) -> Smooth:
+        objective, x = self.objective, lines[self.rows :]
+        eta, beyond = self._clear_of_kinks(lines)
+        values, slopes = map(
+            objective.weighted, slopes_at(objective.loss, eta, objective.observed.y)
+        )
+        passed = self._jump * beyond
+        slopes = slopes - (
+            passed if self._plain else np.bincount(self.corners.row, passed, self.rows)
+        )
+        penalty, pull = objective.smooth_penalty(x)
+        value = values.sum() + penalty + objective.nonsmooth(x)
+        return Smooth(value, np.append(slopes, pull + self._left))
+
+    def curvatures(self, lines: Array) -> Array:
+        """Of the smooth part of each row. Any that is negative is left out."""
+        eta, objective = self._clear_of_kinks(lines)[0], self.objective
+        return objective.weighted(curvatures_at(objective.loss, eta, objective.observed.y)).clip(0)
+
+    def hessian(self, curvatures: Array, x: Array) -> Array:
+        """From a curvature along each line, with the smooth penalty's added."""
+        hessian = self.objective.gram(curvatures[None, None, : self.rows])
+        np.einsum("ii->i", hessian)[:] += curvatures[self.rows :] + TINY
+        return self.objective.with_penalty(hessian, x)
+
+    def _clear_of_kinks(self, lines: Array) -> tuple[Array, Array]:
+        """The etas, with any on a kink moved just past it, and which kinks they are past."""
+        row, place, _, blur = self.corners
+        eta = lines[: self.rows] + self._offset
+        apart = (eta if self._plain else eta[row]) - place
+        on = np.flatnonzero(abs(apart) < blur)
+        eta[row[on]] = place[on] + blur[on]
+        return eta, apart > -blur
