@@ -18,7 +18,7 @@ from benchmarks.worker import ACCURACY, HOPELESS
 from benchmarks.workloads import HEADLINE, SPARSE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-MAIN = HEADLINE | SPARSE
+MAIN = HEADLINE | SPARSE | {"Q1": WORKLOADS["Q1"]}
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
 PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 
@@ -82,7 +82,7 @@ def save(key: str, folder: Path) -> None:
     for name, array in ("X", X), ("y", y), ("weights", weights):
         if array is not None:
             np.save(folder / name, array)
-    if "glmnet" in (WORKLOADS[key].peers or ["glmnet"]):
+    if {"glmnet", "quantreg"} & set(WORKLOADS[key].peers or ["glmnet"]):
         np.ascontiguousarray(X.T, dtype=float).tofile(folder / "X.bin")
         y.astype(float).tofile(folder / "y.bin")
     os.sync()  # so that writing them back does not compete with a contender

@@ -19,6 +19,8 @@ def _target(rng: np.random.Generator, eta: Array, kind: str) -> Array:
     return {
         "binary": lambda: (rng.random(len(eta)) < expit(eta)).astype(float),
         "classes": lambda: (eta + rng.gumbel(size=eta.shape)).argmax(axis=1),
+        "counts": lambda: 1.0 * rng.negative_binomial(2, 2 / (2 + np.exp(1 + eta / 2))),
+        "grades": lambda: np.digitize(eta + rng.logistic(size=len(eta)), [-2, -0.5, 0.5, 2]),
         "real": lambda: eta + rng.standard_normal(len(eta)),
         "heavy_tailed": lambda: eta + rng.standard_t(3, len(eta)),
     }[kind]()

@@ -55,7 +55,9 @@ def summary(results: dict[str, list[dict]]) -> str:
                 f"{peer['name']}, {duration(peer['warm'])}" if peer else "none accurate",
                 " / ".join(duration(r.get("warm")) for r in ours),
                 " / ".join(f"{_ratio(r, peer):.1f}x" for r in ours) if peer else "",
-                " / ".join(f"{target}x" for target in (work.floor, work.goal) if target),
+                " / ".join(f"{t}x" if t else "-" for t in (work.floor, work.goal)).replace(
+                    "- / -", ""
+                ),
                 " / ".join(f"{r.get('first', math.nan):.2f}" for r in ours),
                 " / ".join(f"{r.get('memory', math.nan):.0f}" for r in ours),
             ]

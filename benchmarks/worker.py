@@ -38,12 +38,12 @@ def resident_megabytes(key: str) -> float:
     return int(line.split()[1]) / 1024
 
 
-def run_glmnet(work: Workload, folder: Path, n: int, p: int, tol: float) -> tuple[float, tuple]:
+def run_in_r(work: Workload, folder: Path, n: int, p: int, tol: float) -> tuple[float, tuple]:
     """R reads the data before its clock starts."""
     sparse = work.lambdas is not None
     lambdas = work.lambdas if sparse else [work.l2]
     arguments = folder, n, work.loss, int(sparse), work.folds, tol, *lambdas
-    command = ["Rscript", Path(__file__).with_name("glmnet.R"), *map(str, arguments)]
+    command = ["Rscript", Path(__file__).with_name("peers.R"), *map(str, arguments)]
     seconds = float(subprocess.check_output(command, text=True))
     theta = np.fromfile(folder / "theta.bin").reshape(-1, len(lambdas), p + 1).transpose(1, 2, 0)
     return seconds, (theta[:, 1:], theta[:, 0]) if sparse else (theta[0, 1:], theta[0, 0])
@@ -57,7 +57,7 @@ def main(workload: str, name: str, folder: Path, rival: float, loosest: float) -
 
     def run(tol: float) -> tuple[float, tuple]:
         if contender.module == "R":
-            return run_glmnet(work, folder, *data[0].shape, tol)
+            return run_in_r(work, folder, *data[0].shape, tol)
         start = time.perf_counter()
         answer = contender.solve(work, *data, tol)
         return time.perf_counter() - start, answer

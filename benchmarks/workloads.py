@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special, stats
 
 from benchmarks.contenders import CONTENDERS, Contender
 from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant
+from benchmarks.other_losses import OTHER_CONTENDERS, TAU
 from benchmarks.sparse_contenders import SPARSE_CONTENDERS
 
 Data = tuple[Array, Array, Array | None]
@@ -38,6 +40,8 @@ class Workload:
 
     @property
     def contenders(self) -> dict[str, Contender]:
+        if self.loss in OTHER_CONTENDERS["jaxlin"].losses:
+            return OTHER_CONTENDERS
         return CONTENDERS if self.strengths is None else SPARSE_CONTENDERS
 
     def on(self, data: Data) -> "Workload":
@@ -71,11 +75,23 @@ class Workload:
             eta = X @ coef + intercept
             losses = np.logaddexp.reduce(eta, axis=1) - eta[np.arange(len(y)), y]
         else:
-            eta = X @ coef.ravel() + np.ravel(intercept)
+            intercept, *params = np.ravel(intercept)
+            eta = X @ coef.ravel() + intercept
             losses = {
                 "logistic": lambda: np.logaddexp(0, eta) - y * eta,
                 "squares": lambda: (eta - y) ** 2,
                 "log-cosh": lambda: np.logaddexp(eta - y, y - eta) - np.log(2),
+                "quantile": lambda: (y - eta) * (TAU - (y < eta)),
+                "hinge": lambda: np.maximum(0, 1 - (2 * y - 1) * eta),
+                "negative_binomial": lambda: (
+                    -stats.nbinom.logpmf(y, params[0], special.expit(np.log(params[0]) - eta))
+                ),
+                "ordinal": lambda: (
+                    -np.log(
+                        special.expit(np.append(params, np.inf)[y] - eta)
+                        - special.expit(np.append(-np.inf, params)[y] - eta)
+                    )
+                ),
             }[self.loss]()
         total = losses.sum() if weights is None else weights @ losses
         return float(total + self.l2 * (coef**2).sum())
@@ -192,4 +208,33 @@ OTHER_SPARSE = {
     "small-lasso": _sparse("lasso path", "squares", 500, 50, None),
 }
 
-WORKLOADS = HEADLINE | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING
+_q1 = Workload(
+    "quantile 0.8, 100,000 x 30, heavy tails",
+    "quantile",
+    0,
+    _dense(100_000, 30, "heavy_tailed"),
+    2,
+    peers=("statsmodels QuantReg", "sklearn HiGHS"),
+)
+
+OTHER_LOSSES = {
+    "Q1": _q1,
+    "Q1-R": replace(_q1, title="Q1 against R", floor=None, goal=2, peers=("quantreg",)),
+    "SVM": Workload("hinge, 20,000 x 50", "hinge", 0.5, _dense(20_000, 50, raw=False), goal=2),
+    "counts": Workload(
+        "negative binomial, 50,000 x 20",
+        "negative_binomial",
+        0,
+        _dense(50_000, 20, "counts", raw=False),
+        goal=10,
+    ),
+    "ordinal": Workload(
+        "ordinal, 5 grades, 20,000 x 20",
+        "ordinal",
+        0,
+        _dense(20_000, 20, "grades", raw=False),
+        goal=10,
+    ),
+}
+
+WORKLOADS = HEADLINE | OTHER_LOSSES | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING

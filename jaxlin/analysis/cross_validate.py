@@ -16,7 +16,6 @@ from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning
-from jaxlin.data.checks import live_rows
 from jaxlin.fitting.diagnosis import about_failure
 from jaxlin.fitting.problem import Problem, read_problem
 from jaxlin.fitting.results import Fit
@@ -162,14 +161,10 @@ def cross_validate(
     return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
 
 
-def _live(problem: Problem) -> Array:
-    return np.arange(len(problem.X))[live_rows(problem.weights)]
-
-
 def _is_reward(scorer: Scorer, problem: Problem, table: Table, scores: Array) -> bool:
     """Judged on the fit with the largest coefficients, of those that converged if any did."""
     sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2))) * (table.status == table.status.min())
-    rows, k = _live(problem), sizes.argmax()
+    rows, k = problem.live, sizes.argmax()
     eta = problem.X @ table.coef[k].T + table.intercept[k]
     eta = eta if problem.offset is None else eta + problem.offset.reshape(len(eta), -1)
     reward = scorer.is_reward(eta[rows].T, rows)
@@ -225,7 +220,7 @@ def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Ar
 def _leave_one_out(
     problem: Problem, lams: Array, table: Table, scorer: Scorer, seed: int, bar: Progress
 ) -> _Scores:
-    targets, rows = problem.each_target(), _live(problem)
+    targets, rows = problem.each_target(), problem.live
     coefs, intercepts = (np.split(a, len(targets), axis=1) for a in (table.coef, table.intercept))
     each = [
         left_out_etas(t, lams, w, b) for t, w, b in zip(targets, coefs, intercepts, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
-from jaxlin.data.checks import as_array, live_rows, per_row
+from jaxlin.data.checks import as_array, per_row
 from jaxlin.fitting.problem import Problem
 
 
@@ -19,7 +19,7 @@ class Fold(NamedTuple):
 def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: Any) -> list[Fold]:
     """From a number, a label for each row, pairs of indices or a splitter of the user's X and y."""
     n = len(problem.X)
-    live = np.arange(n)[live_rows(problem.weights)]
+    live = problem.live
     if isinstance(folds, str):
         raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
     if hasattr(folds, "split"):

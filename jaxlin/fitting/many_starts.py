@@ -28,7 +28,7 @@ def _distance(eta: Array, y: Array) -> Array:
 
 
 def _sample(problem: Problem, size: int) -> Array:
-    live = np.arange(len(problem.X))[live_rows(problem.weights)]
+    live = problem.live
     if len(live) <= size:
         return live
     return np.sort(np.random.default_rng(0).choice(live, size, replace=False))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
-from jaxlin.data.checks import as_offset
+from jaxlin.data.checks import as_offset, live_rows
 from jaxlin.data.frames import Schema, read_training
 from jaxlin.data.rows import Observed
 from jaxlin.fitting.prediction import Response
@@ -38,6 +38,17 @@ class Problem(NamedTuple):
     @property
     def observed(self) -> Observed:
         return Observed(self.target.y, self.weights, self.offset)
+
+    @property
+    def live(self) -> Array:
+        """The numbers of the rows of positive weight."""
+        return np.arange(len(self.X))[live_rows(self.weights)]
+
+    def on_rows(self, rows: Array) -> "Problem":
+        y, weights, offset = self.observed.map(lambda values: values[rows])
+        return self._replace(
+            X=self.X[rows], target=self.target._replace(y=y), weights=weights, offset=offset
+        )
 
     def each_target(self) -> list["Problem"]:
         if not self.target.separate:

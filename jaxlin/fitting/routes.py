@@ -9,7 +9,6 @@ import numpy as np
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.checks import live_rows
 from jaxlin.data.matrix import Matrix
 from jaxlin.fitting import choice
 from jaxlin.fitting.design import Design
@@ -102,7 +101,7 @@ def _checked_for_collapse(problem: Problem, fitted: Fitted) -> Fitted:
     target = problem.target
     if not target.loss.shape or target.loss.regular or target.coding is not None:
         return fitted
-    rows = np.arange(len(problem.X))[live_rows(problem.weights)]
+    rows = problem.live
     rows = rows[:: len(rows) // COLLAPSE_ROWS + 1]
     eta = problem.X[rows] @ fitted.coef.T + fitted.intercept
     eta += 0.0 if problem.offset is None else problem.offset[rows]

@@ -3,8 +3,10 @@
 import numpy as np
 
 from jaxlin.core.control import Array
+from jaxlin.core.status import Status
 from jaxlin.data.dependence import panels
 from jaxlin.data.matrix import Matrix
+from jaxlin.data.rows import sample_index
 from jaxlin.fitting import choice
 from jaxlin.fitting.design import Design
 from jaxlin.fitting.one_target import ILL_CONDITIONED, Fitted
@@ -17,6 +19,7 @@ from jaxlin.solvers.base import Solver
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solve import Options, Solution
 
+SAMPLE_ROWS = 2000
 LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
 
 
@@ -37,6 +40,8 @@ def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
     whole |= not choice.is_open(solver)
     x, pressure = np.zeros((1, selection.shape.size)), np.full(selection.shape.size, np.inf)
     given = None if problem.start is None else problem.start[:, : selection.shape.width].ravel()
+    if whole and given is None and choice.is_open(solver) and not solver.finds_kinks:
+        given = _fit_to_sample(problem, solver)
     if whole and given is not None:
         x[0] = given
     elif not (whole and solver.finds_kinks):  # an interior-point method makes its own start
@@ -54,6 +59,20 @@ def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
     method = Method(solver, options, lanes)
     found = solve_on_working_sets(selection, np.ones(1), x, None if whole else pressure, method)
     return as_fitted(selection.shape, found.solutions.one(0))
+
+
+def _fit_to_sample(problem: Problem, solver: Solver) -> Array | None:
+    """A start for tall data, which saves over half of the iterations on them."""
+    live = problem.live
+    size = max(SAMPLE_ROWS, 40 * problem.shape.width)
+    if len(live) < 4 * size:
+        return None
+    sample = problem.on_rows(live[sample_index(len(live), size)])
+    if not np.isfinite(sample.X).all():
+        return None  # the fit itself names the entry
+    sample = sample._replace(penalty=size / len(live) * problem.penalty)
+    solution = _fit(sample, solver, Options(solver.default_tol, 30, progress=False)).solution
+    return solution.x if solution.status is Status.CONVERGED else None
 
 
 def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fitted | None:

@@ -22,6 +22,7 @@ ENDGAME = (
     1e-5  # from this relative gap on, the matrix is so ill conditioned that steps need refining
 )
 LEAST_DAMPING = 1e-15  # stops long steps along a flat minimum, whose rounding upsets the balance
+RUNAWAY = 1e20  # an objective that falls by this many times its first value has no lower bound
 NEGLIGIBLE = 1e-6  # of the targets' size: an objective of zero is judged against this
 
 
@@ -74,7 +75,11 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
     jump, rows = model.jump, model.of_rows
     floor = NEGLIGIBLE * jump[rows] @ (abs(model.place[rows]) + typical)
     best, lowest, least, least_iter, log, size = (point, smooth), np.inf, np.inf, 0, [], 0.0
-    curvatures = model.curvatures(point.lines)
+    curvatures, origin, deepest = (
+        model.curvatures(point.lines),
+        point.lines,
+        -RUNAWAY * (abs(smooth.value) + floor),
+    )
 
     with Progress("InteriorPoint", options.progress) as progress:
         for n_iter in range(options.max_iter + 1):
@@ -82,6 +87,7 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
             imbalance, stake = model.pull(slopes), abs(smooth.value) + floor
             # What the imbalance could gain over a move that changes the objective by its own size.
             gain = np.sqrt(abs(imbalance @ metric.solve(imbalance).step) * stake)
+            gain = max(gain, abs(imbalance @ (point.lines - origin)[model.rows :]))
             gap = jump @ point.slackness
             optimality = GAP_WEIGHT * (gap + gain) / stake
             if smooth.value == 0:  # as for separable classes, where the iterates would run on
@@ -93,6 +99,18 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
                 best, lowest = (point, smooth), optimality
             if gap + gain < 0.7 * least:
                 least, least_iter = gap + gain, n_iter
+            if smooth.value < deepest:
+                direction = NewtonStep.unknown(x)._replace(direction=point.lines[model.rows :])
+                return Solution(
+                    direction.direction,
+                    smooth.value,
+                    Status.NO_MINIMUM,
+                    n_iter,
+                    optimality,
+                    None,
+                    direction,
+                    slopes[: model.rows],
+                )
             patience = 2 if lowest <= options.tol else PATIENCE if lowest < 1 else np.inf
             if not optimality > POLISH * options.tol or n_iter >= least_iter + patience:
                 break
@@ -133,7 +151,8 @@ def _start(model: Piecewise, x: Array) -> tuple[_Point, Smooth, Factor, float]:
         return jump[rows] @ abs(apart[rows]) / jump[rows].sum()
 
     apart = model.at_kinks(lines) - model.place
-    far, own = spread(apart) or 1.0, slice(rows.stop, None)
+    scatter = spread(model.place - np.median(model.place[rows]))
+    far, own = max(spread(apart), scatter) or 1.0, slice(rows.stop, None)
     weights = jump / np.maximum(far, abs(apart))
     weights[own] *= ~model.is_wall[own]
     curvatures = model.curvatures(lines)

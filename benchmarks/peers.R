@@ -1,4 +1,5 @@
-# One timed glmnet run, for worker.py: Rscript glmnet.R FOLDER ROWS LOSS ALPHA FOLDS TOL LAMBDA...
+# One timed run of glmnet or quantreg, for worker.py:
+# Rscript peers.R FOLDER ROWS LOSS ALPHA FOLDS TOL LAMBDA...
 # It prints the seconds, and writes the intercept and coefficients at each strength to theta.bin.
 suppressMessages(library(glmnet))
 args <- commandArgs(trailingOnly = TRUE)
@@ -9,6 +10,13 @@ read <- function(name) {
   readBin(path, "double", file.size(path) / 8)
 }
 X <- read("X.bin"); dim(X) <- c(n, length(X) / n); y <- read("y.bin")
+if (loss == "quantile") {
+  invisible(loadNamespace("quantreg"))
+  for (k in 1:2) time <- system.time(fit <- quantreg::rq.fit.fnb(cbind(1, X), y, 0.8, eps = tol))
+  writeBin(as.numeric(fit$coefficients), file.path(args[1], "theta.bin"))
+  cat(time[["elapsed"]])
+  quit()
+}
 family <- c(logistic = "binomial", softmax = "multinomial", squares = "gaussian")[[loss]]
 if (loss == "squares") lambda <- lambda / 2
 if (alpha == 0) lambda <- 2 * lambda * if (loss == "squares") sqrt(mean((y - mean(y))^2)) else 1
