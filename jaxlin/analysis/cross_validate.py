@@ -16,6 +16,7 @@ from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning
+from jaxlin.core.threads import side_by_side
 from jaxlin.fitting.diagnosis import about_failure
 from jaxlin.fitting.problem import Problem, read_problem
 from jaxlin.fitting.results import Fit
@@ -26,6 +27,9 @@ from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import Request
 
 ETA_ELEMENTS = 2**21  # held-out etas are scored this many at a time
+SIDE_BY_SIDE = range(
+    50_000, 10**7
+)  # entries of X: with fewer, Python's lock takes most of the time
 JACKKNIFE_GROUPS = 10
 
 
@@ -187,11 +191,15 @@ def _over_folds(
 ) -> _Scores:
     """A fold is a set of weights, so X is not copied for it."""
     weights = scorer.weights(np.arange(len(problem.X)))
-    scores, converged, cause = [], np.ones(len(lams), bool), ""
-    for k, (train, test) in enumerate(folds):
-        own = weights * np.bincount(train, minlength=len(weights))
+
+    def fitted(fold: Fold) -> Table:
+        own = weights * np.bincount(fold.train, minlength=len(weights))
         strengths = Strengths(problem._replace(weights=own), solver, request)
-        table = strengths.expanded(strengths.solve(lams * (own.sum() / weights.sum()), bar))
+        return strengths.expanded(strengths.solve(lams * (own.sum() / weights.sum()), bar))
+
+    scores, converged, cause = [], np.ones(len(lams), bool), ""
+    each = side_by_side if problem.X.size in SIDE_BY_SIDE else map
+    for k, (table, (_, test)) in enumerate(zip(each(fitted, folds), folds, strict=True)):
         scores.append(_held_out(problem, table, test, scorer))
         converged &= table.status == 0
         for j in np.flatnonzero(table.status)[: not cause]:

@@ -4,21 +4,25 @@ import jax.numpy as jnp
 
 from jaxlin.core.control import Array
 
-SHIFT = 10  # from here on, five terms of Stirling's series are exact to within rounding
-STIRLING = 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
+# Stirling's series, from its last term. For an argument above 6 it is exact to 1e-13.
+STIRLING = 1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
 
 
 def log_rising_factorial(a: Array, k: Array) -> Array:
     """``lgamma(a + k) - lgamma(a)``, which as written loses all its digits for a large ``a``.
 
-    Being elementary, its second derivative is also many times quicker than ``lgamma``'s.
+    Being elementary, it and its derivatives are also several times quicker than ``lgamma``'s.
     """
-    ratio = 1.0
-    for step in range(SHIFT):
-        ratio = ratio * (1 + k / (a + step))
-    low, high = a + SHIFT, a + k + SHIFT
+    low, high = a + 6, a + k + 6
     leading = (low - 0.5) * jnp.log1p(k / low) + k * (jnp.log(high) - 1)
-    return leading + _remainder(1 / high) - _remainder(1 / low) - jnp.log(ratio)
+    shift = jnp.log(_six_factors(a + k) / _six_factors(a))
+    return leading + _remainder(1 / high) - _remainder(1 / low) - shift
+
+
+def _six_factors(x: Array) -> Array:
+    """``x * (x + 1) * ... * (x + 5)``"""
+    outer = x * (x + 5)
+    return outer * (outer + 4) * (outer + 6)
 
 
 def _remainder(inverse: Array) -> Array:

@@ -1,10 +1,11 @@
-"""Sharing a range of rows or columns between threads."""
+"""Sharing work between threads."""
 
 import itertools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,15 +16,25 @@ T = TypeVar("T")
 THREADS = min(os.cpu_count() or 1, 16)
 THREAD_ELEMENTS = 2**17  # less work than a pass over this many does not repay waking a thread
 
+_own = threading.local()
 _pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
 
 
 def share(function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
     """``function(first, stop)`` over ``range(count)``, cut at multiples of ``unit``, in order."""
     units = -(-count // unit)
-    lanes = max(1, min(THREADS, units, int(work // THREAD_ELEMENTS)))
+    lanes = max(1, min(getattr(_own, "threads", THREADS), units, int(work // THREAD_ELEMENTS)))
     edges = [min(count, units * k // lanes * unit) for k in range(lanes + 1)]
     mine, *others = itertools.pairwise(edges)
     quiet = np.errstate(all="ignore")(function)  # the caller's setting is local to its thread
     futures = [_pool.submit(quiet, *bounds) for bounds in others]
     return [function(*mine), *(future.result() for future in futures)]
+
+
+def side_by_side(function: Callable[[Any], T], jobs: Iterable[Any]) -> Iterator[T]:
+    """``map``, with one thread for each job, for jobs too small to share out well themselves."""
+    quiet = np.errstate(all="ignore")(function)
+    with ThreadPoolExecutor(
+        min(THREADS, 4), initializer=setattr, initargs=(_own, "threads", 1)
+    ) as pool:
+        yield from pool.map(quiet, jobs)

@@ -15,6 +15,7 @@ from jaxlin.solvers.solutions import Solutions
 
 WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
 QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
+TALL = 20  # rows for each parameter, from which passes cost so much that wider windows pay
 LOOKBACK = 4  # strengths over which a trend is taken
 MAX_REACH = 4  # how many times as far it is carried forward
 
@@ -37,12 +38,13 @@ def windows(
         moves = (each[selection.penalised].max() > 1 + SLACK for each in pressures)
         if first := next((k for k, moved in enumerate(moves) if moved), len(lams)):
             yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
+    tall = len(selection.observed.y) > TALL * selection.shape.size
     while first < len(lams):
         whole = known[-1].gradient is None or takes_all(selection)
         if selection.quadratic and whole:
             window = lams[first : first + QUADRATIC_WINDOW]
         else:
-            window = lams[first : first + LANES]
+            window = lams[first : first + LANES * (1 + tall)]
             window = window[window >= WINDOW_RATIO * window[0]]
         x, pressure = _predicted(selection, known[0], known[-1], window)
         found, gradients = solve_on_working_sets(selection, window, x, pressure, method)

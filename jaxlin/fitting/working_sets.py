@@ -130,7 +130,8 @@ def _choose(
         return selection.present, False
     chosen, size = selection.needed(support), selection.present.sum()
     count, others = int(chosen.sum()), np.flatnonzero((pressure > RESERVE) & ~chosen)
-    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[1] - count))
+    first = min(max(len(selection.observed.y) // 4 * lone, SIZES[1]), SIZES[2])
+    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, first - count))
     if count + wanted > MOST * size:
         return selection.present, False
     room = wanted + count // 8 + SIZES[0] // 2

@@ -129,8 +129,8 @@ def negative_binomial(eta: Array, y: Array, params: dict[str, Array]) -> Array:
     ``mu + mu**2 / theta``, with a learned ``theta``."""
     theta = params["theta"]
     odds = eta - jnp.log(theta)
-    ways = gammaln(y + 1) - log_rising_factorial(theta, y)
-    return theta * softplus(odds) + y * softplus(-odds) + ways
+    ways = log_rising_factorial(1.0, y) - log_rising_factorial(theta, y)
+    return (theta + y) * softplus(odds) - y * odds + ways
 
 
 def _even_thresholds(classes: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """``l1``, ``bounds`` and ``group_l1``: the kinks whose joint prox has a closed form."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -46,10 +46,10 @@ class Bend(NamedTuple):
     def times(self, v: Array) -> Array:
         return self.diagonal * v - self.radial * self.groups.sums(self.radial * v)
 
-    def matrix(self) -> Array:
-        xp, number = namespace(self.radial), self.groups.number
+    def matrix(self, dtype: Any = np.float64) -> Array:
+        xp, number, radial = namespace(self.radial), self.groups.number, self.radial.astype(dtype)
         together = number[:, None] == number[None]
-        return xp.diag(self.diagonal) - together * xp.outer(self.radial, self.radial)
+        return xp.diag(self.diagonal.astype(dtype)) - together * xp.outer(radial, radial)
 
 
 class Face(NamedTuple):

@@ -22,7 +22,7 @@ from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
 
 DENSE_PARAMETERS = 4096
 CURVATURE_ELEMENTS = 2**20
-GRAM_ELEMENTS = 2**18  # a weighted panel of this size stays in L2
+GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
 
 
 class Restricted(Objective):
@@ -127,9 +127,18 @@ class Restricted(Objective):
 
     def loss_hessian(self, x: Array, dtype: Any = np.float64, unit: float = 1.0) -> Array:
         """In multiples of ``unit``. With many outputs, few rows' curvatures are held at a time."""
-        runs = _runs(0, len(self.observed.y), max(256, CURVATURE_ELEMENTS // self.outputs**2))
-        grams = (self.gram(self.curvatures(x, rows) / unit, dtype, rows) for rows in runs)
-        return functools.reduce(operator.iadd, grams)
+        most, (columns, n) = (
+            max(256, CURVATURE_ELEMENTS // self.outputs**2),
+            self.columns.values.shape,
+        )
+
+        def lane(first: int, stop: int) -> Array:
+            runs = _runs(first, stop, most)
+            grams = (self._gram(self.curvatures(x, rows) / unit, rows, dtype) for rows in runs)
+            return functools.reduce(operator.iadd, grams)
+
+        work = n * (columns * (1 + len(x) / 64) + 20 * self.outputs**2) / 4
+        return functools.reduce(operator.iadd, share(lane, n, work))
 
     def curvatures(self, x: Array, rows: slice = slice(None)) -> Array:
         """Each row's weighted Hessian in eta, with the rows on the last of three axes."""
@@ -137,34 +146,31 @@ class Restricted(Objective):
         curvatures = curvatures_at(self.loss, eta, self.observed.y[rows])
         return self.weighted(curvatures.reshape(self.outputs, self.outputs, -1), rows)
 
-    def gram(self, curvatures: Array, dtype: Any = np.float64, among: slice = slice(None)) -> Array:
+    def gram(self, curvatures: Array) -> Array:
         """The Hessian of the loss, from its rows' ``curvatures``."""
-        Z, size = self.columns.values[:, among], len(self.slot)
-        if not size:
-            return np.zeros((0, 0), dtype)
-        edges = np.searchsorted(self.output, np.arange(self.outputs + 1))
-        symmetric = self.outputs == 1 and curvatures.min() >= 0  # halves the work
-        factors = (np.sqrt(curvatures) if symmetric else curvatures).astype(dtype)
+        n, size = curvatures.shape[-1], len(self.slot)
 
         def lane(first: int, stop: int) -> Array:
-            runs = _runs(first, stop, max(1024, GRAM_ELEMENTS // size))
-            if symmetric:
-                panels = (
-                    np.multiply(Z[:, rows], factors[0, :, rows], dtype=dtype) for rows in runs
-                )
-                return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
-            total = np.zeros((size, size), dtype)
-            for rows in runs:
-                panel = Z[:, rows].astype(dtype)[self.slot]
-                for k, (low, high) in enumerate(itertools.pairwise(edges)):
-                    weighted = factors[k, self.output[low:], rows]
-                    weighted *= panel[low:]
-                    total[low:high, low:] += panel[low:high] @ weighted.T
-            return total
+            return self._gram(curvatures[..., first:stop], slice(first, stop), np.float64)
 
-        work = Z.shape[1] * size * (1 + size / 64) / 4
-        total = functools.reduce(operator.iadd, share(lane, Z.shape[1], work))
-        return total if symmetric else np.triu(total) + np.triu(total, 1).T
+        return functools.reduce(operator.iadd, share(lane, n, n * size * (1 + size / 64) / 4))
+
+    def _gram(self, curvatures: Array, among: slice, dtype: Any) -> Array:
+        Z, size = self.columns.values[:, among], len(self.slot)
+        runs = _runs(0, Z.shape[1], max(1024, GRAM_ELEMENTS // (size + 1)))
+        if self.outputs == 1 and curvatures.min() >= 0:  # a symmetric product is half the work
+            roots = np.sqrt(curvatures[0]).astype(dtype)
+            panels = (np.multiply(Z[:, rows], roots[:, rows], dtype=dtype) for rows in runs)
+            return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
+        edges = np.searchsorted(self.output, np.arange(self.outputs + 1))
+        total, curvatures = np.zeros((size, size), dtype), curvatures.astype(dtype, copy=False)
+        for rows in runs:
+            panel = Z[:, rows].astype(dtype, copy=False)[self.slot]
+            for k, (low, high) in enumerate(itertools.pairwise(edges)):
+                weighted = curvatures[k, self.output[low:], rows]
+                weighted *= panel[low:]
+                total[low:high, low:] += panel[low:high] @ weighted.T
+        return np.triu(total) + np.triu(total, 1).T
 
     def lent(self, hessian: Array, marked: Array) -> Array:
         """Lend curvature to the shift of a column over all outputs, if they are all marked."""

@@ -59,7 +59,8 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> 
     """
     xp = namespace(matrix)
     if xp is np and free is not None and free.any():
-        return factorise(matrix[np.ix_(free, free)], scale[free], None, least)._replace(kept=free)
+        part = matrix.compress(free, axis=0).compress(free, axis=1)
+        return factorise(part, scale[free], None, least)._replace(kept=free)
     unit, held = 1 / xp.sqrt(scale), np.zeros(len(scale))  # a power takes 0.1 s to compile
     if free is not None:
         unit, held = unit * free, 1.0 * ~free

@@ -59,7 +59,9 @@ def solve_strengths(
             solution = solve(solver, alone, start, own)
             found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
     for k in range(len(lams) * (objective.outputs > 1 and not objective.loss.regular)):
-        eta, y = objective.eta(found.x[[k]])[:, 0], objective.observed.y
+        y = objective.observed.y  # a learned scale is every row's, so a sample shows it
+        rows = slice(None, None, len(y) // 2000 + 1 if objective.learned else 1)
+        eta, y = objective.eta(found.x[[k]])[:, 0, rows], y[rows]
         if found.n_iter[k] and has_collapsed(objective.loss, eta, y):
             found.put_one(k, found.one(k).collapsed())
     return found
@@ -113,7 +115,10 @@ class _Window:
         optimality = np.maximum(
             (move / size).max(axis=1), GAP_WEIGHT * steps.decrement / abs(total)
         )
-        fast = (length < SLOW * self.last_length[todo]) | (optimality < 1e-6 * tol)
+        shrinkage = length / self.last_length[todo]
+        fast = (shrinkage < SLOW) | (optimality < 1e-6 * tol)
+        if PRECISE <= tol <= ROUGH:  # the step is taken too, and will shrink the error once more
+            optimality *= np.fmin(np.maximum(shrinkage / SLOW, 0.2), 1.0)
         done = steps.complete & (optimality <= tol) & (fast | (tol > ROUGH))
         hopeless = ~np.isfinite(optimality) | (careful & ~steps.complete & (optimality < ROUGH))
         self.careful[todo] |= ~steps.complete

@@ -10,9 +10,10 @@ from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import TINY, Array, namespace, while_loop
 from jaxlin.data.matrix import aligned
 from jaxlin.objectives.base import Point
+from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.restricted import Restricted
-from jaxlin.solvers.cholesky import DAMPING, ROUGH_PIVOT, Factor, factorise
+from jaxlin.solvers.cholesky import DAMPING, ROUGH_PIVOT
 from jaxlin.solvers.curvature import Dense
 from jaxlin.solvers.fista import Descent, Iterate, fista_step
 from jaxlin.solvers.newton_step import newton_step
@@ -61,7 +62,8 @@ class SharedModel:
             self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
         # For a quadratic loss the model is the objective, so the first step can be the answer.
         self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
-        self._factor: Factor | None = None
+        self._free = np.zeros(size, bool)
+        self._factor: tuple[Array, Array] | None = None
 
     def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
         """In float64, with the ridge."""
@@ -94,18 +96,42 @@ class SharedModel:
     def corrections(self, lam: float, z: Array, residuals: Array) -> Array:
         """The Newton steps that the ``residuals`` call for, with every parameter free that is off
         its kink in any row. They bound what the steps to ``z`` have left, or are infinite."""
-        free, factor = z.any(axis=0) | residuals.any(axis=0), self._factor
-        if not free.any():
-            return residuals
-        if factor is None or (free & ~np.asarray(factor.kept)).any():
-            matrix = self._objective.lent(self.matrix(lam), free)
-            factor = self._factor = factorise(matrix, abs(matrix.diagonal()) + TINY, free, 1.0)
-        if not factor.pivot > ROUGH_PIVOT:
-            return np.full(residuals.shape, np.inf)
-        steps, kept, unit = np.zeros_like(residuals), factor.kept, factor.unit
-        scaled = lapack.dpotrs(factor.lower, (residuals[:, kept] * unit).T, lower=True)[0]
-        steps[:, kept] = scaled.T * unit
+        free = z.any(axis=0) | residuals.any(axis=0)
+        if (free & ~self._free).any():
+            self._free, self._factor = free, self._factorised(lam, free, z[-1])
+        if self._factor is None:
+            return np.where(self._free.any(), np.inf, residuals)
+        (lower, unit), steps = self._factor, np.zeros_like(residuals)
+        scaled = residuals[:, self._free] * unit
+        size = abs(scaled).max() + TINY
+        steps[:, self._free] = lapack.spotrs(lower, scaled.T / size, lower=True)[0].T * (
+            size * unit
+        )
         return steps
+
+    def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Array, Array] | None:
+        """Cholesky's factor at a unit diagonal and what scales to that, if float32 resolves it."""
+        gram = (
+            self._objective.lent(self._gram.copy(), free)
+            if self._objective.shiftless
+            else self._gram
+        )
+        matrix = gram.compress(free, axis=0).compress(free, axis=1)
+        kinks = self._objective.nonsmooth
+        if isinstance(kinks, Kinks) and kinks.groups is not None:  # they bend least where largest
+            bend = kinks.take(free).times(lam / self._unit).face(z[free]).bend
+            assert bend is not None
+            matrix += bend.matrix(np.float32)
+        diagonal = matrix.diagonal() + 2 * lam * self._objective.smooth.ridge[free] / self._unit
+        if not diagonal.min() > 0:
+            return None
+        unit = (diagonal**-0.5).astype(np.float32)
+        matrix *= unit
+        matrix *= unit[:, None]
+        np.fill_diagonal(matrix, 1)
+        lower, failed = lapack.spotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+        resolved = not failed and lower.diagonal().min() ** 2 > ROUGH_PIVOT
+        return (lower, (self._unit * diagonal) ** -0.5) if resolved else None
 
     def _descend(
         self, lams: Array, stiffness: Array, x: Array, gradient: Array

@@ -225,3 +225,11 @@ def test_a_smooth_join_is_not_a_kink(loss, probed):
 def test_what_cannot_be_solved_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(*data())
+
+
+@pytest.mark.parametrize("size", [1e3, 1e8, 1e15])
+def test_how_far_an_outlier_lies_does_not_move_a_quantile(size):
+    X, y = data()
+    near, far = y.copy(), y.copy()
+    near[:3], far[:3] = [50, 50, -50], [size, 3 * size, -size]
+    assert_close(jl.fit(jl.quantile(0.7), X, far), jl.fit(jl.quantile(0.7), X, near), 1e-8)
