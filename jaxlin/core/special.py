@@ -16,7 +16,7 @@ def log_rising_factorial(a: Array, k: Array) -> Array:
     low, high = a + 6, a + k + 6
     leading = (low - 0.5) * jnp.log1p(k / low) + k * (jnp.log(high) - 1)
     shift = jnp.log(_six_factors(a + k) / _six_factors(a))
-    return leading + _remainder(1 / high) - _remainder(1 / low) - shift
+    return (k != 0) * (leading + _remainder(1 / high) - _remainder(1 / low) - shift)
 
 
 def _six_factors(x: Array) -> Array:

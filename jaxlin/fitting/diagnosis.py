@@ -40,7 +40,8 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
     if solution.status is Status.STALLED and solution.newton.indefinite:
         return (
             f"{name} stalled where the objective curves downwards, so this is not a minimum. "
-            "Try another start."
+            "Try another start. A kink can cause this too, unless the loss has one eta and no "
+            "params, and the kink is written with abs, maximum or where."
         )
     kink = (
         "A kink in the function (abs, maximum, where) or a wrong custom derivative can cause this"

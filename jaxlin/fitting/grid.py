@@ -67,13 +67,13 @@ def _tightened(selection: Selection, empty: Sparse, top: float) -> float:
         ).solutions
         smooth = selection.parts.smooth
         penalty = selection.kinks(fit.x[0]) + (0.0 if smooth is None else smooth(fit.x[0]))
-        if fit.x[0][selection.penalised].any() and fit.objective[0] < least:
+        if fit.x[0][selection.penalised].any() and fit.objective[0] < least - 1e-11 * abs(least):
             shown = lam + (least - fit.objective[0]) / penalty
             lam = shown * KINK_MARGIN
         elif shown:
             break
         else:
-            top, lam = lam, lam / 4
+            lam /= 4
     return min(top, lam) * KINK_MARGIN if shown else top
 
 

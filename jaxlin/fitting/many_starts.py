@@ -86,7 +86,9 @@ class Scatter:
         self._X = np.column_stack([problem.X[self._rows].astype(float), np.ones(len(self._rows))])
 
     def place(self, answer: Answer) -> Array:
-        return np.column_stack([answer.coef, answer.intercept]) @ self._X.T
+        """Its etas. A loss with kinks is taken to be convex, so all its minimisers are one."""
+        eta = np.column_stack([answer.coef, answer.intercept]) @ self._X.T
+        return eta * (not answer.solver.finds_kinks)
 
     def starts(self, count: int, seed: int) -> Iterator[Array]:
         """For a loss of residuals, every other one passes exactly through a few random rows."""

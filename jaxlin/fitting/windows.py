@@ -48,6 +48,10 @@ def windows(
             window = window[window >= WINDOW_RATIO * window[0]]
         x, pressure = _predicted(selection, known[0], known[-1], window)
         found, gradients = solve_on_working_sets(selection, window, x, pressure, method)
+        if fixed and selection.corners:  # where the empty fit is as good, it is the one to give
+            (least,) = empty.solutions.objective
+            tied = found.converged & (found.objective >= least - 1e-11 * abs(least))
+            found.x[tied], found.objective[tied] = empty.solutions.x[0], least
         for k in np.flatnonzero(found.converged)[-LOOKBACK:]:
             known.append(_Known(window[k], found.x[k], None if gradients is None else gradients[k]))
         known, first = known[-LOOKBACK:], first + len(window)

@@ -72,7 +72,7 @@ def _huber(eta: Array, y: Array, delta: float = 1.0) -> Array:
     return jnp.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
 
 
-@builtin(mean=jnp.exp, support=(0, jnp.inf))
+@builtin(mean=jnp.exp, support=(1e-300, jnp.inf))
 def gamma(eta: Array, y: Array) -> Array:
     """``y*exp(-eta) + eta``"""
     return y * jnp.exp(-eta) + eta

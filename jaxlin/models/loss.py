@@ -96,7 +96,7 @@ def loss(  # type: ignore[misc]
     if params is None and not takes(fn, 2):
         raise TypeError(
             f"a loss takes (eta, y), but {name} does not. If it builds a loss or a model, call it, "
-            f"as in {name}(1.0). If it has parameters to learn, declare them with params="
+            f"as in {name}(0.5). If it has parameters to learn, declare them with params="
         )
     return Loss(fn, name, outputs, _checked(labels), mean, support, params)
 

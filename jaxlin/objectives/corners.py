@@ -69,7 +69,10 @@ def _corners_of_row(loss: RowLoss, y: Array) -> tuple[Array, Array, Array]:
     starts = jnp.stack([-1 - 2 * size, 1 + 2 * size, 1.001 * y.ravel()[0] + 1e-9])
 
     def blur(eta: Array) -> Array:
-        return 16 * EPSILON * (abs(eta) + size) + 1e-150
+        """An entry of y that dwarfs both eta and another entry takes no part in this switch."""
+        eta, entries = abs(eta), abs(y).reshape(1, -1)
+        involved = entries <= 1e6 * jnp.maximum(eta[:, None], entries.min())
+        return 16 * EPSILON * (eta + (entries * involved).max(axis=1)) + 1e-150
 
     def newton(eta: Array, own: Array) -> Array:
         value, slope = jax.jvp(
@@ -87,11 +90,14 @@ def _corners_of_row(loss: RowLoss, y: Array) -> tuple[Array, Array, Array]:
         (jnp.repeat(starts, count), np.ones(len(which), bool), 0),
     )
     sides = jnp.stack([place - blur(place), place + blur(place)])
-    slope = jax.vmap(jax.vmap(lambda eta: loss(eta, y)[1]))
-    slopes, curvatures = jax.jvp(slope, (sides,), (jnp.ones_like(sides),))
+    both = jax.vmap(jax.vmap(lambda eta: loss(eta, y)))
+    (values, slopes), (_, curvatures) = jax.jvp(both, (sides,), (jnp.ones_like(sides),))
     jump = slopes[1] - slopes[0]
     real = jump > 1e-9 * abs(slopes).sum(axis=0) + 16 * blur(place) * abs(curvatures).sum(axis=0)
-    real &= jump < np.inf
+    rounding = (
+        1e4 * blur(place) * abs(slopes).sum(axis=0) + 1e-9 * abs(values).sum(axis=0) + 1e-12 * jump
+    )
+    real &= (jump < np.inf) & (abs(values[1] - values[0]) <= rounding)  # a step is not a kink
     near = abs(place[:, None] - place[None]) <= 2 * blur(place)[None]
     repeated = (near & real[None] & np.tri(len(place), k=-1, dtype=bool)).any(axis=1)
     return place, jnp.where(real & ~repeated, jump, 0.0), blur(place)

@@ -137,8 +137,13 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
 def _spread(model: Piecewise, distances: Array) -> float:
     """Their mean size over the rows' kinks, with outliers drawn in."""
     jump, sizes = model.jump[model.of_rows], abs(distances[model.of_rows])
-    usual = np.quantile(sizes[:: len(sizes) // 2000 + 1], 0.7, method="lower")
-    return jump @ sizes.clip(max=WILD * usual or np.inf) / jump.sum()
+    return jump @ sizes.clip(max=WILD * _modest(sizes[sizes > 0])) / jump.sum()
+
+
+def _modest(values: Array) -> float:
+    """One of middling size, even if half of them are wild, as the open ends of intervals are."""
+    values = values[:: len(values) // 2000 * 2 + 1]
+    return values[np.argsort(abs(values))[len(values) * 2 // 5]] if len(values) else 0.0
 
 
 def _start(model: Piecewise, x: Array) -> tuple[PrimalDual, Smooth, float]:
@@ -149,7 +154,7 @@ def _start(model: Piecewise, x: Array) -> tuple[PrimalDual, Smooth, float]:
     jump, lines = model.jump, model.lines(x)
     apart, scatter = (
         model.at_kinks(lines) - model.place,
-        model.place - np.median(model.place[model.of_rows]),
+        model.place - _modest(model.place[model.of_rows]),
     )
     far = max(_spread(model, apart), _spread(model, scatter)) or 1.0
     weights = jump / np.maximum(far, abs(apart)) * ~model.is_wall

@@ -20,8 +20,9 @@ from jaxlin.solvers.line_search import BLURRED_CHANGE
 from jaxlin.solvers.newton_step import GAP_WEIGHT
 from jaxlin.solvers.shared_model import SharedModel, Steps
 from jaxlin.solvers.solutions import Solutions
-from jaxlin.solvers.solve import Options, solve
+from jaxlin.solvers.solve import Options, Solution, solve
 
+VANISHED = 1e-14
 MAX_ITERATIONS = 25
 SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
@@ -57,6 +58,9 @@ def solve_strengths(
         else:
             own = options._replace(max_iter=max(0, options.max_iter - before))
             solution = solve(solver, alone, start, own)
+            if alone.learned and _has_vanished(alone, solution):
+                newton = solution.newton._replace(direction=solution.x)
+                solution = solution._replace(status=Status.NO_MINIMUM, newton=newton)
             found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
     for k in range(len(lams) * (objective.outputs > 1 and not objective.loss.regular)):
         y = objective.observed.y  # a learned scale is every row's, so a sample shows it
@@ -65,6 +69,16 @@ def solve_strengths(
         if found.n_iter[k] and has_collapsed(objective.loss, eta, y):
             found.put_one(k, found.one(k).collapsed())
     return found
+
+
+def _has_vanished(objective: Restricted, solution: Solution) -> bool:
+    """Whether the loss has gone and its curvature with it, as under separation. With learned
+    parameters, the way to infinity need not be the straight line that the solvers look along."""
+    x, weights = solution.x, objective.weighted(np.ones(len(objective.observed.y)))
+    if not abs(solution.objective) < VANISHED * weights.sum() or objective.resists(x):
+        return False
+    near, far = (abs(objective.curvatures(point)).max() for point in (0 * x, x))
+    return bool(far < 1e6 * VANISHED * near)
 
 
 class _Window:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 
-SAME_PLACE = 1e-4  # relative to the largest entry
+SAME_PLACE = 1e-4  # relative to each entry, or to a hundredth of the largest
 SAME_OBJECTIVE = 1e-7
 
 
@@ -26,8 +26,8 @@ def distinct_minima(
     )
     for k in order:
         if statuses[k] is Status.CONVERGED:
-            reach = SAME_PLACE * max(size, abs(places[k]).max()) + 1e-12
-            same = next((j for j in counts if abs(places[j] - places[k]).max() <= reach), k)
+            reach = SAME_PLACE * (abs(places[k]) + 1e-2 * size) + 1e-12
+            same = next((j for j in counts if (abs(places[j] - places[k]) <= reach).all()), k)
             counts[same] = counts.get(same, 0) + 1
     best = next(iter(counts), order[0])
     return order[0] if objectives[order[0]] < objectives[best] - margin else best, counts

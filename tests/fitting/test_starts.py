@@ -73,3 +73,8 @@ def test_a_symmetric_start_leaves_its_saddle():
     x = np.tile([-1.0, 1.0], 50)[:, None]
     fit = jl.fit(cauchy, x, np.repeat([-3.0, 3.0], 50), init=([0.0], 0.0))
     assert abs(fit.predict(x)).min() == pytest.approx(np.sqrt(8))
+
+
+def test_one_large_entry_does_not_merge_minima():
+    result = jl.minimize(lambda x: (x[0] ** 2 - 1) ** 2 + (x[1] - 1e5) ** 2, [1.0, 0.0], starts=10)
+    assert sorted(each.x[0].round(6) for each in result.minima) == [-1, 1]

@@ -239,3 +239,13 @@ def test_two_outputs_give_each_group_its_mean_and_spread(unit):
 def test_a_bad_declaration_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [(jl.ordinal, np.arange(9) // 3), (jl.negative_binomial, np.zeros(9))],
+    ids=["separated", "no counts"],
+)
+def test_a_loss_that_can_vanish_has_no_minimum(loss, y):
+    with pytest.warns(jl.ConvergenceWarning, match="no minimum"):
+        jl.fit(loss, np.arange(9.0)[:, None], y)

@@ -233,3 +233,19 @@ def test_how_far_an_outlier_lies_does_not_move_a_quantile(size):
     near, far = y.copy(), y.copy()
     near[:3], far[:3] = [50, 50, -50], [size, 3 * size, -size]
     assert_close(jl.fit(jl.quantile(0.7), X, far), jl.fit(jl.quantile(0.7), X, near), 1e-8)
+
+
+def test_an_interval_may_be_open_by_a_huge_number():
+    def outside(eta, y):
+        return jax.nn.relu(y[0] - eta) + jax.nn.relu(eta - y[1])
+
+    X, y = data()
+    near, far = (np.c_[y, np.where(np.arange(200) % 4, end, y + 0.1)] for end in (1e3, 1e30))
+    assert jl.fit(outside, X, far).objective == pytest.approx(
+        jl.fit(outside, X, near).objective, rel=1e-9
+    )
+
+
+def test_a_step_is_not_taken_for_a_kink():
+    with pytest.warns(jl.ConvergenceWarning):
+        jl.fit(lambda eta, y: jnp.where(abs(y - eta) < 1, 0, abs(y - eta)), *data())
