@@ -53,18 +53,13 @@ def _tightened(selection: Selection, empty: Sparse, top: float) -> float:
     Any fit that beats the empty one shows a strength up to which it would. Dinkelbach's iteration
     climbs by these.
     """
-    (x,), (least,), method = (
-        empty.solutions.x,
-        empty.solutions.objective,
-        exact_method(selection),
-    )
+    (x,), (least,) = empty.solutions.x, empty.solutions.objective
     assert empty.gradients is not None
     lam, shown = top / KINK_MARGIN**3, 0.0
     for _ in range(MAX_REFITS):
         pressure = selection.kinks.pressure(empty.gradients[0], lam)
-        fit = solve_on_working_sets(
-            selection, np.array([lam]), x[None].copy(), pressure, method
-        ).solutions
+        lams, method = np.array([lam]), exact_method(selection)
+        fit = solve_on_working_sets(selection, lams, x[None].copy(), pressure, method).solutions
         smooth = selection.parts.smooth
         penalty = selection.kinks(fit.x[0]) + (0.0 if smooth is None else smooth(fit.x[0]))
         if fit.x[0][selection.penalised].any() and fit.objective[0] < least - 1e-11 * abs(least):
@@ -137,9 +132,8 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
             return SWAMPING / weights.min(), TALL_RATIO / weights.max()
         directions = min(len(weights), rows.shape[-1] * len(rows))  # that share the curvature
         typical = (1 / weights).sum() / directions
-        return SWAMPING * max(typical, 1 / weights.min()), min(
-            typical, np.median(1 / weights)
-        ) / SWAMPING
+        top, bottom = max(typical, 1 / weights.min()), min(typical, np.median(1 / weights))
+        return SWAMPING * top, bottom / SWAMPING
     if not spread.any():
         return 1.0, TALL_RATIO
     if not problem.penalty.has(Custom):

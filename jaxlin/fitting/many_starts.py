@@ -19,8 +19,9 @@ from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.solvers.solve import Request
 
 ROUGHLY = Request(tol=1e4, max_iter=30, history=False, progress=False)  # to 0.1% of the objective
-ROWS_A_COLUMN, MAX_COLUMNS = 200, 2000
-SPREADS = 1.0, 3.0, 0.3
+ROWS_A_COLUMN = 200  # enough for a start
+MAX_COLUMNS = 2000  # with more, the start is only the median
+SPREADS = 1.0, 3.0, 0.3  # the sizes of random moves, in turn
 
 
 def _distance(eta: Array, y: Array) -> Array:

@@ -23,7 +23,7 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import Options, Request
 
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
-COLLAPSE_ROWS = 50_000
+COLLAPSE_ROWS = 50_000  # the most that are searched for a collapsed scale
 
 
 class Answer(NamedTuple):

@@ -19,6 +19,8 @@ from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
 from jaxlin.objectives.row_loss import RowLoss, row_loss
 
+MAX_LEARNED = 200  # each row's Hessian has an entry for each pair of them
+
 
 class Target(NamedTuple):
     loss: RowLoss
@@ -92,6 +94,11 @@ def _for_one_column(loss: Loss, y: NDArray[Any], weights: Any) -> Target | None:
 def _staged(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -> Target:
     if not isinstance(loss.params, Params):
         return Target(row_loss(loss, shape, y.shape[1:]), y)
+    if loss.params.size > MAX_LEARNED:
+        raise ValueError(
+            f"the loss {loss} would learn {loss.params.size:,} parameters, over the limit of "
+            f"{MAX_LEARNED}; merge classes, or make them coefficients of columns of X"
+        )
     learned = Learned(loss.params, shape)
     staged = row_loss(learned.extended(loss), (learned.first + loss.params.size,), y.shape[1:])
     return Target(staged, y, learned=learned.with_shift(staged, y[live_rows(weights)]))

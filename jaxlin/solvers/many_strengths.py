@@ -22,7 +22,7 @@ from jaxlin.solvers.shared_model import SharedModel, Steps
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options, Solution, solve
 
-VANISHED = 1e-14
+VANISHED = 1e-14  # a mean loss that is zero to within rounding
 MAX_ITERATIONS = 25
 SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate

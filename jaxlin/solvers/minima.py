@@ -8,7 +8,7 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 
 SAME_PLACE = 1e-4  # relative to each entry, or to a hundredth of the largest
-SAME_OBJECTIVE = 1e-7
+SAME_OBJECTIVE = 1e-7  # relative
 
 
 def distinct_minima(

@@ -230,6 +230,7 @@ def test_two_outputs_give_each_group_its_mean_and_spread(unit):
         (lambda: jl.loss(lambda eta, y, p: eta), "params="),
         (lambda: jl.loss(lambda eta, y, p: eta, params=[0.0]), "map names"),
         (lambda: jl.loss(lambda eta, y, p: eta, params={"a": np.nan}), "finite"),
+        (lambda: jl.fit(jl.ordinal, np.ones((900, 1)), np.arange(900) % 300), "limit of 200"),
         (lambda: jl.positive(0), "above 0"),
         (lambda: jl.increasing([1, 1]), "rising"),
         (lambda: jl.fit(gaussian, data()[0], data()[0]), "each column by itself"),
