@@ -18,9 +18,9 @@ from jaxlin.solvers.shared_model import SIZES, padded_size
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import History, Options, Solution
 
-CANDIDATE = 0.95  # a parameter under this much of the pressure that would move it joins the set
+CANDIDATE = 0.99  # a parameter under this much of the pressure that would move it joins the set
 RESERVE = 0.8  # and one under this much does if there is room to spare
-ROUGH_TOL = 30  # for a set that is likely to lack parameters: 0.3% of the objective
+ROUGH_TOL = 300  # for a set that is likely to lack parameters: 3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
 
@@ -130,11 +130,10 @@ def _choose(
         return selection.present, False
     chosen, size = selection.needed(support), selection.present.sum()
     count, others = int(chosen.sum()), np.flatnonzero((pressure > RESERVE) & ~chosen)
-    first = min(max(len(selection.observed.y) // 4 * lone, SIZES[1]), SIZES[2])
-    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, first - count))
+    wanted = min(int((pressure[others] > CANDIDATE).sum()), max(count, SIZES[1] - count))
     if count + wanted > MOST * size:
         return selection.present, False
-    room = wanted + count // 8 + SIZES[0] // 2
+    room = wanted + count // (32 if lone else 8) + SIZES[0] // 2
     if not lone:
         room = min(room, padded_size(count + wanted) - count)
     if room < len(others):
