@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.core.control import Array
+from jaxlin.core.status import Status
 from jaxlin.fitting.selection import Selection
 from jaxlin.fitting.working_sets import Sparse, solve_on_working_sets, takes_all
 from jaxlin.solvers.many_strengths import Method
@@ -48,6 +49,9 @@ def windows(
             window = window[window >= WINDOW_RATIO * window[0]]
         x, pressure = _predicted(selection, known[0], known[-1], window)
         found, gradients = solve_on_working_sets(selection, window, x, pressure, method)
+        if (found.status == Status.NON_FINITE.value).any():  # a guess left the loss's domain
+            x = np.tile(known[-1].x, (len(window), 1))
+            found, gradients = solve_on_working_sets(selection, window, x, pressure, method)
         if fixed and selection.corners:  # where the empty fit is as good, it is the one to give
             (least,) = empty.solutions.objective
             tied = found.converged & (found.objective >= least - 1e-11 * abs(least))

@@ -26,6 +26,7 @@ VANISHED = 1e-14  # a mean loss that is zero to within rounding
 MAX_ITERATIONS = 25
 SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
+LOOSEST = 0.1  # beyond this, the last Newton step is too long to be taken unchecked
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
 
 
@@ -57,6 +58,7 @@ def solve_strengths(
             found.put_one(k, interior_point(alone, start, options))
         else:
             own = options._replace(max_iter=max(0, options.max_iter - before))
+            own = own._replace(tol=min(own.tol, LOOSEST))
             solution = solve(solver, alone, start, own)
             if alone.learned and _has_vanished(alone, solution):
                 newton = solution.newton._replace(direction=solution.x)
@@ -145,6 +147,9 @@ class _Window:
             error = np.maximum((abs(left) / size[unsure]).max(axis=1), 4 * GAP_WEIGHT * gap)
             done[unsure], self.careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
         finished = todo[done]
+        if tol > ROUGH and done.any():  # so long a step may leave the loss's domain
+            self._try(finished, Steps(*(field[done] for field in steps)))
+            steps.z[done] = found.x[finished]
         found.x[finished], found.objective[finished] = (
             steps.z[done],
             (total - steps.decrement / 2)[done],

@@ -118,3 +118,11 @@ def test_gathered_columns_are_those_asked_for(requests):
 def test_only_a_true_quadratic_is_taken_for_one(function, quadratic):
     loss = function if isinstance(function, jl.Loss) else jl.loss(function)
     assert row_loss(loss, (), ()).is_quadratic(np.ones(1)) == quadratic
+
+
+def test_a_path_keeps_within_the_domain_of_its_loss():
+    (kind, model), shape = MODELS["undefined at zero"], (N, P)
+    X, y = sparse_data(kind, *shape)
+    path = jl.path(model, X, 30 * y**2, n_lambdas=30, min_ratio=1e-3)
+    assert all(fit.predict(X).min() > 0 for fit in path)
+    assert path.objective[-1] == pytest.approx(jl.fit(path[-1].model, X, 30 * y**2).objective)

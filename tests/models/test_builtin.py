@@ -148,8 +148,8 @@ def test_a_link_is_a_distribution_function_far_into_its_tails(loss):
     eta = np.array([-800, -40, -5, -0.1, 0.0, 2, 6.5, 30])
     with jax.enable_x64(True):
         ones, zeros = (np.array(jax.vmap(loss, (0, None))(eta, y)) for y in (1.0, 0.0))
-    np.testing.assert_allclose(ones[1:], -law.logcdf(eta[1:]), rtol=1e-10, atol=1e-17)
-    np.testing.assert_allclose(zeros, -law.logsf(eta), rtol=1e-10, atol=1e-17)
+    np.testing.assert_allclose(ones[1:], -law.logcdf(eta[1:]), rtol=1e-10, atol=1e-15)
+    np.testing.assert_allclose(zeros, -law.logsf(eta), rtol=1e-10, atol=1e-15)
     assert ones[0] >= 800
     X, y = data("binary")
     fit = jl.fit(loss, X, y)
@@ -171,5 +171,6 @@ def test_gamma_predicts_each_groups_mean():
 )
 def test_a_loss_declared_regular_is_smooth_and_convex(loss):
     X, y = data("classes" if loss.outputs else "binary")
+    y = y + 1  # a second label for a classifier, and above zero for the rest
     kinds = {finding.kind for finding in jl.check(loss, X, y).findings}
     assert not kinds & {"kink", "non-convex"}

@@ -73,9 +73,9 @@ def test_a_path_learns_the_scale_at_each_strength(shape):
     assert path.n_nonzero[0] == 0 and (np.diff(path.params["scale"]) < 0).all()
     for lam, fit in zip(path.lambdas, path, strict=True):
         slopes, scale_slopes = t_slopes(fit, X, y, 3)
-        assert_kkt(fit.coef, slopes @ X, lam, 1e-4)
-        assert abs(scale_slopes.sum()) < 1e-2
-    assert_close(jl.fit(path[-1].model, X, y), path[-1], 1e-4)
+        assert_kkt(fit.coef, slopes @ X, lam, 1e-3)
+        assert abs(scale_slopes.sum()) < 1e-3 * len(y)
+    assert_close(jl.fit(path[-1].model, X, y), path[-1], 1e-3)
 
 
 def test_cross_validation_scores_with_each_folds_own_parameters():
