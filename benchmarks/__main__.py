@@ -18,7 +18,7 @@ from benchmarks.worker import ACCURACY, HOPELESS
 from benchmarks.workloads import HEADLINE, SPARSE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-MAIN = HEADLINE | SPARSE | {"Q1": WORKLOADS["Q1"]}
+MAIN = HEADLINE | SPARSE | {key: WORKLOADS[key] for key in ("B1", "Q1")}
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
 PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 

@@ -9,6 +9,7 @@ from scipy import special, stats
 from benchmarks.contenders import CONTENDERS, Contender
 from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant
 from benchmarks.other_losses import OTHER_CONTENDERS, TAU
+from benchmarks.resampled import RESAMPLED_CONTENDERS, draw_counts
 from benchmarks.sparse_contenders import SPARSE_CONTENDERS
 
 Data = tuple[Array, Array, Array | None]
@@ -37,15 +38,22 @@ class Workload:
     group_size: int = 1
     folds: int = 0
     lambdas: Array | None = None
+    draws: int = 0
+    """Of a bootstrap."""
+    counts: Array | None = None
 
     @property
     def contenders(self) -> dict[str, Contender]:
         if self.loss in OTHER_CONTENDERS["jaxlin"].losses:
             return OTHER_CONTENDERS
+        if self.draws:
+            return RESAMPLED_CONTENDERS
         return CONTENDERS if self.strengths is None else SPARSE_CONTENDERS
 
     def on(self, data: Data) -> "Workload":
-        """With ``lambdas`` for these data."""
+        """With ``lambdas`` or ``counts`` for these data."""
+        if self.draws:
+            return replace(self, counts=draw_counts(len(data[1]), self.draws))
         if self.strengths is None:
             return self
         X, y, _ = data
@@ -61,6 +69,9 @@ class Workload:
 
     def objectives(self, data: Data, coef: Array, intercept: Array) -> Array:
         """At each strength, evaluated in NumPy, the same way for every contender."""
+        if self.draws:
+            fits = zip(self.counts, coef, intercept, strict=True)
+            return np.array([self._smooth((*data[:2], counts), w, b) for counts, w, b in fits])
         if self.lambdas is None:
             return np.array([self._smooth(data, coef, intercept)])
         fits = zip(self.lambdas, coef, intercept, strict=True)
@@ -237,4 +248,26 @@ OTHER_LOSSES = {
     ),
 }
 
-WORKLOADS = HEADLINE | OTHER_LOSSES | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING
+_b1 = Workload(
+    "1,000 bootstrap logistic fits, 2,000 x 20",
+    "logistic",
+    0.5,
+    _dense(2000, 20),
+    15,
+    40,
+    draws=1000,
+)
+
+BOOTSTRAPS = {
+    "B1": _b1,
+    **{
+        f"B-{n}x{p}": Workload(
+            f"{draws:,} such fits, {n:,} x {p}", "logistic", 0.5, _dense(n, p), draws=draws
+        )
+        for n, p, draws in [(200, 5, 1000), (3000, 80, 200), (50_000, 10, 100)]
+    },
+}
+
+WORKLOADS = (
+    HEADLINE | OTHER_LOSSES | BOOTSTRAPS | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING
+)

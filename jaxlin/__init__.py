@@ -1,8 +1,11 @@
 """Linear models with any loss: write the loss, and JAX differentiates and solves it."""
 
 from jaxlin import closed_form
+from jaxlin.analysis.bootstrap import Bootstrap, bootstrap
 from jaxlin.analysis.check import check
+from jaxlin.analysis.compare import Comparison, compare
 from jaxlin.analysis.cross_validate import CrossValidation, cross_validate
+from jaxlin.analysis.infer import Inference, infer
 from jaxlin.analysis.path import Path, path
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.fit import fit
@@ -42,11 +45,14 @@ from jaxlin.solvers.solve import History
 
 __all__ = [
     "LBFGS",
+    "Bootstrap",
+    "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
     "Fit",
     "GradientDescent",
     "History",
+    "Inference",
     "InteriorPoint",
     "Loss",
     "Minimum",
@@ -60,10 +66,12 @@ __all__ = [
     "RankWarning",
     "SampledNewton",
     "Status",
+    "bootstrap",
     "bounds",
     "check",
     "cloglog",
     "closed_form",
+    "compare",
     "cross_validate",
     "fit",
     "gamma",
@@ -71,6 +79,7 @@ __all__ = [
     "hinge",
     "huber",
     "increasing",
+    "infer",
     "l1",
     "l1_logistic",
     "l2",

@@ -99,7 +99,8 @@ def ridge(
 def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
     """Linear discriminant analysis: Gaussian classes with one covariance, pooled over n - K."""
     X, schema, _ = _read(X, None, intercept=True)
-    index, (classes, _) = encode(checks.per_row("y", checks.as_array("y", y), len(X)), None, None)
+    index, coding = encode(checks.per_row("y", checks.as_array("y", y), len(X)), None, None)
+    classes = coding.classes
     n, K = len(X), len(classes)
     if n <= K:
         raise ValueError(f"a pooled covariance needs more rows than classes, not {n} and {K}")

@@ -130,3 +130,21 @@ def test_closed_form_lda(case):
     assert_close(fit.means, case["expect"]["means"])
     assert_close(fit.predict_proba(X[:250]), case["expect"]["posterior"], 1e-8)
     assert_predictions(case, fit)
+
+
+@cases(lambda c: "se" in c["expect"] and c["loss"] != "cox")
+def test_standard_errors(case):
+    (X, y, options), expect = load(case), case["expect"]
+    loss = jl.softmax_reference if case["loss"] == "softmax" else getattr(jl, case["loss"])
+    if loss is jl.negative_binomial:
+        loss = jl.loss(
+            lambda eta, y: jl.negative_binomial(eta, y, case["loss_params"]), likelihood=True
+        )
+    kinds = {"se": {}, "se_hc0": {"cov": "hc0"}, "se_hc3": {"cov": "hc3"}}
+    if "cluster" in case:
+        kinds["se_cluster_adj"] = {"cluster": load(case | {"target": case["cluster"]})[1]}
+    for key in kinds.keys() & expect.keys():
+        se = jl.infer(loss, X, y, intercept=case["intercept"], **options, **kinds[key]).se
+        wanted = expect[key] + expect.get("se_thresholds", [])
+        atol = 0 if np.any(wanted) else 1e-8  # Wampler's first two sets are exact
+        np.testing.assert_allclose(se, wanted, 1e-4 if "filip" in case["name"] else 1e-5, atol)

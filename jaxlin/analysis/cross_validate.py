@@ -16,9 +16,9 @@ from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning
-from jaxlin.core.threads import side_by_side
+from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_failure
-from jaxlin.fitting.problem import Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem, read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import ModelLike, as_model
@@ -27,9 +27,6 @@ from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import Request
 
 ETA_ELEMENTS = 2**21  # held-out etas are scored this many at a time
-SIDE_BY_SIDE = range(
-    50_000, 10**7
-)  # entries of X: with fewer, Python's lock takes most of the time
 JACKKNIFE_GROUPS = 10
 
 
@@ -138,7 +135,9 @@ def cross_validate(
         ConvergenceWarning: if any fit is not a certified minimum. Its strength is not chosen.
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
-    problem, schema, predictor = read_problem(model, X, y, weights, offset, intercept, standardize)
+    problem, schema, predictor = read_problem(
+        model, Data(X, y, weights, offset, intercept, standardize)
+    )
     scorer = Scorer(problem, predictor, metric, response)
     alo = isinstance(folds, str) and folds == "alo"
     if alo and groups is not None:

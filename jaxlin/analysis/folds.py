@@ -33,7 +33,7 @@ def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: 
         )
     elif (pairs := list(folds)) and (isinstance(pairs[0], str) or not np.iterable(pairs[0])):
         pairs = _by_label(
-            _numbered("folds", folds if hasattr(folds, "shape") else pairs, n, live), live
+            numbered("folds", folds if hasattr(folds, "shape") else pairs, n, live), live
         )
     if len(pairs) < 1 or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError(
@@ -51,7 +51,7 @@ def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) ->
     """Shuffle the rows or groups and deal them out, one class after another."""
     rng, unit = np.random.default_rng(count("seed", seed)), np.arange(len(live))
     if groups is not None:
-        unit = _numbered("groups", groups, len(problem.X), live)
+        unit = numbered("groups", groups, len(problem.X), live)
     order = rng.permutation(unit.max() + 1)
     if folds > len(order):
         kind = "rows" if groups is None else "groups"
@@ -63,7 +63,7 @@ def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) ->
     return (np.argsort(order) % folds)[unit]
 
 
-def _numbered(name: str, labels: Any, n: int, live: Array) -> Array:
+def numbered(name: str, labels: Any, n: int, live: Array) -> Array:
     """The live rows' labels as 0, 1, ..."""
     labels = per_row(name, as_array(name, labels), n)[live]
     try:
@@ -72,6 +72,16 @@ def _numbered(name: str, labels: Any, n: int, live: Array) -> Array:
     except TypeError:
         pass
     raise ValueError(f"{name} has missing labels, or labels of mixed types; give each row one")
+
+
+def read_clusters(cluster: Any, problem: Problem) -> Array | None:
+    """For each row of positive weight, the number of its cluster."""
+    if cluster is None:
+        return None
+    numbers = numbered("cluster", cluster, len(problem.X), problem.live)
+    if numbers.ndim != 1 or not numbers.any():
+        raise ValueError("cluster must hold one label for each row, and at least two distinct ones")
+    return numbers
 
 
 def _by_label(labels: Array, live: Array) -> list[Any]:

@@ -13,14 +13,14 @@ from jaxlin.analysis import plot
 from jaxlin.core.arguments import count, number
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
-from jaxlin.core.record import Record
+from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.data.checks import as_numbers
 from jaxlin.data.frames import Schema, feature_names
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem, read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import Model, ModelLike, as_model
@@ -46,7 +46,7 @@ class Path(Record):
     ranks: list[int | None]
     model: Model
     """At a strength of 1."""
-    schema: Schema
+    schema: Schema = static()
     response: Response
     moves: NDArray[np.float64] | None
     """What stands for the learned parameters."""
@@ -58,7 +58,7 @@ class Path(Record):
         k = operator.index(index)
         return Fit(
             objective=float(self.objective[k]),
-            status=self.status[k],
+            code=self.status[k],
             n_iter=int(self.n_iter[k]),
             optimality=float(self.optimality[k]),
             solver=self.solvers[k],
@@ -164,7 +164,9 @@ def path(
         ConvergenceWarning: if any fit is not a certified minimum. The others are unaffected.
     """
     model = as_model(model)
-    problem, schema, response = read_problem(model, X, y, weights, offset, intercept, standardize)
+    problem, schema, response = read_problem(
+        model, Data(X, y, weights, offset, intercept, standardize)
+    )
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, Request(tol, max_iter, False, progress))
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)

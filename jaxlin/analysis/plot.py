@@ -1,22 +1,26 @@
-"""Drawing paths and cross-validation curves with matplotlib."""
+"""Drawing paths, cross-validation curves and races with matplotlib."""
 
 from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import EPSILON, Array
 
 LABEL_GAP = 0.045  # of the height of the axes
+
+
+def _new_axes(**options: Any) -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError:
+        raise ImportError("plots need matplotlib: pip install matplotlib") from None
+    return pyplot.subplots(layout="constrained", **options)[1]
 
 
 def _axes(ax: Any, lambdas: Array) -> Any:
     """With the strength falling to the right, so that the model grows."""
     if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError:
-            raise ImportError('plots need matplotlib: pip install "jaxlin[plot]"') from None
-        ax = pyplot.subplots(layout="constrained")[1]
+        ax = _new_axes()
     if lambdas.all():
         ax.set_xscale("log")
     else:
@@ -93,3 +97,24 @@ def scores(
     ax.set_ylabel(f"held-out {name}", parse_math=False, usetex=False)
     ax.legend(edgecolor="none", framealpha=1)
     return ax
+
+
+def race(axes: Any, curves: list[tuple[str, Array, Array, Array]], optimum: float) -> Any:
+    """Each curve has a name, the gap at each iteration, and some times with the gap at each."""
+    axes = _new_axes(ncols=2, sharey=True, figsize=(9, 3.6)) if axes is None else axes
+    if np.shape(axes) != (2,):
+        raise ValueError("a comparison is drawn on two axes, as from pyplot.subplots(1, 2)")
+    start = max(np.nan_to_num(gaps[0], posinf=0) for _, gaps, _, _ in curves)
+    floor, lines = EPSILON * (abs(optimum) or EPSILON * start or 1.0), []  # a log axis has no zero
+    for _, gaps, seconds, timed in curves:
+        lines += axes[0].plot(gaps.clip(floor))
+        axes[1].plot(seconds, timed.clip(floor), marker=".", color=lines[-1].get_color())
+    axes[0].set_xscale("symlog", linthresh=1, linscale=0.3)
+    axes[0].set(xlabel="iterations", ylabel="gap to the optimum", yscale="log", xlim=(0, None))
+    axes[1].set(xlabel="seconds, once compiled", xscale="log", yscale="log")
+    legend = axes[0].legend(lines, ["-"] * len(lines), frameon=False)
+    for text, (name, *_) in zip(legend.get_texts(), curves, strict=True):
+        text.set(text=name, parse_math=False, usetex=False)
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes

@@ -3,11 +3,40 @@
 import operator
 from typing import Any
 
+import jax
 import numpy as np
+
+from jaxlin.core.control import is_traced
+
+
+class TracedError(TypeError):
+    """A value that the host needs is known only to ``jax.jit``, ``vmap`` or ``grad``."""
+
+
+def require_concrete(name: str, values: Any) -> None:
+    if is_traced(values):
+        raise TracedError(
+            f"{name} is traced by jax.jit, vmap or grad, but this needs its value. Only "
+            "fit, minimize and predictions take traced values, and only as data or in a model"
+        )
+
+
+def setting(name: str, value: Any, *, positive: bool = False) -> Any:
+    """:func:`number`, or a traced one. That cannot be refused, so it is NaN if out of range."""
+    if not isinstance(value, jax.core.Tracer):
+        return number(name, value, positive=positive)
+    if value.ndim:
+        raise TypeError(f"{name} must be a single number, not an array of shape {value.shape}")
+    return nan_unless(value > 0 if positive else value >= 0, value)
+
+
+def nan_unless(valid: Any, values: Any) -> Any:
+    return jax.numpy.where(valid, values, np.nan)
 
 
 def number(name: str, value: Any, *, positive: bool = False) -> float:
     """``value`` as a finite float that is at least zero, or above it if ``positive``."""
+    require_concrete(name, value)
     array = np.asarray(value)
     if array.ndim or array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be a single number, not {value!r}")
@@ -27,3 +56,8 @@ def count(name: str, value: Any, *, least: int = 0) -> int:
     if result < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}")
     return result
+
+
+def brief(value: Any) -> str:
+    """A number as it is shown in a model's name."""
+    return "..." if is_traced(value) or np.ndim(value) else format(value, "g")

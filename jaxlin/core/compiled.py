@@ -1,8 +1,9 @@
 """Running a function as a compiled float64 program, from a cache of bounded size."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -16,14 +17,21 @@ T = TypeVar("T")
 MAX_PROGRAMS = 128  # each holds a few megabytes; one fit uses between one and six
 
 _lock = threading.Lock()  # threads that start a pass together must get the same program
+_era: list[object] = [None]
+
+
+def full_precision() -> Any:
+    """An accelerator would otherwise multiply float32 matrices in reduced precision. A CPU never
+    does, and on jax 0.12.2 the setting makes its products three times slower."""
+    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
-def _program(function: Callable[..., Any], structure: Any, shapes: Any) -> Callable[..., Any]:
+def _program(
+    function: Callable[..., Any], structure: Any, shapes: Any, era: Any
+) -> Callable[..., Any]:
     def program(*leaves: Any) -> Any:
-        # An accelerator would otherwise multiply float32 matrices in reduced precision. A CPU
-        # never does, and on jax 0.12.2 the setting makes its products three times slower.
-        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        with full_precision():
             results = function(*structure.unflatten(leaves))
         # A weakly typed result, passed back in, would compile the program again.
         return jax.tree.map(
@@ -34,14 +42,30 @@ def _program(function: Callable[..., Any], structure: Any, shapes: Any) -> Calla
     return jax.jit(program)
 
 
-def launch(function: Callable[..., T], *args: Any) -> T:
-    """Start ``function(*args)`` compiled. The JAX arrays returned may still be in the making."""
+@contextlib.contextmanager
+def compiling_afresh() -> Iterator[None]:
+    """Within it, no program that was compiled before it is used."""
+    _era[0] = object()
+    try:
+        yield
+    finally:
+        _era[0] = None
+
+
+def in_callers_trace(function: Callable[..., T], *args: Any) -> T:
+    """``jax.jit(function)(*args)``, in the caller's precision and under its transformations."""
     leaves, structure = jax.tree.flatten(args)
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
     with _lock:
-        program = _program(function, structure, shapes)
-    with jax.enable_x64(True):  # local to the thread, so it is entered at each call
-        return program(*leaves)
+        program = _program(function, structure, shapes, _era[0])
+    return program(*leaves)
+
+
+def launch(function: Callable[..., T], *args: Any) -> T:
+    """Start ``function(*args)`` compiled. The JAX arrays returned may still be in the making."""
+    # Both are local to the thread. The second runs it now even within a caller's jit.
+    with jax.enable_x64(True), jax.core.eval_context():
+        return in_callers_trace(function, *args)
 
 
 def to_host(tree: T) -> T:

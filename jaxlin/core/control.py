@@ -19,15 +19,28 @@ T = TypeVar("T")
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # keeps 0/0 at 0; XLA flushes subnormal numbers to zero
+FLOAT32_DIGITS = 23 / 52  # of float64's. Only a caller's own trace is ever in float32.
 
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def namespace(array: Array) -> Any:
-    """``jax.numpy`` for a tracer, otherwise ``numpy``."""
-    return jnp if isinstance(array, jax.core.Tracer) else np
+def namespace(*arrays: Array) -> Any:
+    """``jax.numpy`` if any is a tracer, otherwise ``numpy``."""
+    for array in arrays:
+        if isinstance(array, jax.core.Tracer):
+            return jnp
+    return np
+
+
+def loosened(threshold: float, x: Array) -> float:
+    """A threshold chosen for float64, asking for the same share of the digits that ``x`` has."""
+    return threshold**FLOAT32_DIGITS if x.dtype == np.float32 else threshold
+
+
+def tiny(x: Array) -> float:
+    return 1e-30 if x.dtype == np.float32 else TINY
 
 
 def while_loop(proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:

@@ -5,6 +5,7 @@ lambda. A snapshot is traced afresh and known by what it computes. The numbers a
 read become its inputs, so changing them compiles nothing.
 """
 
+import contextlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -44,17 +45,17 @@ class Staged(Record):
         return self.results.unflatten(outputs)
 
 
-def stage(function: Callable[..., Any], *examples: Any) -> Staged:
+def stage(function: Callable[..., Any], *examples: Any, traced: bool = False) -> Staged:
     """Trace ``function`` for arguments with the shapes and types of ``examples``.
 
     A ``custom_jvp`` rule is not part of a function's own trace, so stage the function together
-    with its gradient.
+    with its gradient. It is staged in float64, or if ``traced`` in the caller's precision.
     """
-    with jax.enable_x64(True):
+    with contextlib.nullcontext() if traced else jax.enable_x64(True):
         # The wrapper is new at each call, so JAX cannot answer from its own cache.
-        traced, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
-    jaxpr = traced.jaxpr
-    names, constants = list(jaxpr.constvars), list(traced.consts)
+        closed, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
+    jaxpr = closed.jaxpr
+    names, constants = list(jaxpr.constvars), list(closed.consts)
 
     def lift(atom: Any) -> Any:
         if not isinstance(atom, core.Literal) or _literal(atom).dtype.kind != "f":
@@ -70,6 +71,18 @@ def stage(function: Callable[..., Any], *examples: Any) -> Staged:
     ]
     program = Program(jaxpr.replace(constvars=names, eqns=equations))
     return Staged(constants, program, jax.tree.structure(shapes))
+
+
+def stand_in(tree: Any) -> Any:
+    """With arbitrary values for those that are traced, to probe what does not depend on them."""
+    rng = np.random.default_rng(0)
+
+    def concrete(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.core.Tracer):
+            return leaf
+        return rng.uniform(0.2, 0.8, leaf.shape).astype(leaf.dtype)
+
+    return jax.tree.map(concrete, tree)
 
 
 def _literal(atom: Any) -> Array:

@@ -3,8 +3,11 @@
 import enum
 
 
-class Status(enum.Enum):
-    """Anything but ``CONVERGED`` comes with a :class:`ConvergenceWarning`."""
+class Status(enum.IntEnum):
+    """Anything but ``CONVERGED`` comes with a :class:`ConvergenceWarning`, unless it is traced.
+
+    It is an integer so that an array of statuses can be compared with it.
+    """
 
     CONVERGED = 0
     """The optimality measure is within the tolerance."""
@@ -16,6 +19,8 @@ class Status(enum.Enum):
     """The objective or a derivative is NaN or infinite."""
     NO_MINIMUM = 4
     """The objective keeps falling as the parameters grow without bound."""
+
+    __str__ = enum.Enum.__str__
 
 
 class ConvergenceWarning(UserWarning):

@@ -15,6 +15,9 @@ T = TypeVar("T")
 # cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
 THREADS = min(os.cpu_count() or 1, 16)
 THREAD_ELEMENTS = 2**17  # less work than a pass over this many does not repay waking a thread
+# Entries of X for which whole fits run side by side. With fewer, Python's lock takes most of the
+# time, and with more, one fit keeps the threads busy.
+SIDE_BY_SIDE = range(50_000, 10**7)
 
 _own = threading.local()
 _pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")

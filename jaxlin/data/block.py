@@ -48,15 +48,16 @@ class Block(Record):
     def squared(self) -> "Block":
         return self.replace(values=self.values**2)
 
-    def gram(self, curvature: Array, dtype: Any) -> Array:
+    def gram(self, curvature: Array, dtype: Any, fits: int = 1) -> Array:
         """``X' diag(c) X`` for each row ``c`` of ``curvature``, as :func:`unpack` reads it.
 
         The barriers make XLA lay a factor out with the rows last, which halves the time on jax
-        0.12.2, instead of folding the transpose into the product.
+        0.12.2, instead of folding the transpose into the product. ``fits`` says how many
+        calls ``vmap`` makes at once.
         """
         X, curvature = self.values.astype(dtype), curvature.astype(dtype)
         columns, width = X if self.row_axis else X.T, X.shape[self.column_axis]
-        if 2 * len(curvature) > width > 1:  # then products of two columns are the smaller factor
+        if 2 * fits * len(curvature) > width > 1:  # products of two columns are the smaller factor
             columns, (i, j) = lax.optimization_barrier(columns), np.triu_indices(width)
             return _contract(columns[i] * columns[j], 1, curvature, 1).T
         weighted = lax.optimization_barrier(curvature[:, None] * columns[None])

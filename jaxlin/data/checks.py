@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.control import is_traced
+from jaxlin.core.arguments import require_concrete
 
 SCAN_ELEMENTS = 2**20  # how much of an array is searched for NaN at a time
 
@@ -16,8 +16,8 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         return values
     if values is None:
         raise TypeError(f"{name} is None; pass an array")
-    if not isinstance(values, list | tuple) and is_traced(values):
-        raise TypeError(f"{name} is traced, but jaxlin cannot run under jax.jit, vmap or grad")
+    if not isinstance(values, list | tuple):
+        require_concrete(name, values)
     if type(values).__module__.startswith("scipy.sparse"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
@@ -25,6 +25,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         raise ValueError(f"{name} has a masked entry at {where}; fill it or drop the row")
     try:
         array = np.asarray(values)
+    except TypeError:
+        require_concrete(name, values)
+        raise
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if array.dtype.kind == "U" and isinstance(values, list | tuple):

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
@@ -89,3 +90,14 @@ def _corrected(rough: Moments, matrix: Matrix, weights: NDArray[Any] | None) -> 
     first, second = Rows.of(matrix, Observed(None, weights, None), frame).total(Partial(_sums))
     shift, square = first[:-1] / first[-1], second[:-1] / first[-1]
     return Moments(rough.mean + scale * shift, scale * np.sqrt(abs(square - shift**2)))
+
+
+def traced_moments(X: Array, weights: Array) -> Moments:
+    """In JAX, and differentiable. Rows that are not finite must have a weight of zero."""
+    share = weights / weights.sum()
+    origin = X[share.argmax()][None]  # makes a constant column exactly zero
+    deviations = jnp.where((weights > 0)[:, None] | jnp.isfinite(X**2), X - origin, 0.0)
+    shift = share @ deviations
+    variance = share @ (deviations - shift[None]) ** 2
+    sd = jnp.where(variance == 0, 0.0, jnp.sqrt(jnp.where(variance == 0, 1.0, variance)))
+    return Moments(origin[0] + shift, sd)

@@ -13,7 +13,7 @@ MAX_CODED_ENTRIES = 500_000_000  # 4 GB of dummy columns
 
 class Column(NamedTuple):
     name: Any
-    levels: list[Any] | None = None
+    levels: tuple[Any, ...] | None = None
     """For a category, the levels seen in training."""
     skipped: int = 1
     """How many levels, from the first, have no dummy column."""
@@ -25,7 +25,7 @@ class Column(NamedTuple):
         return [f"{self.name}[{level}]" for level in self.levels[self.skipped :]]
 
 
-Schema = list[Column] | None
+Schema = tuple[Column, ...] | None
 """None for data that were not a frame."""
 
 
@@ -56,15 +56,15 @@ def read_training(X: Any, weights: Any, intercept: bool) -> tuple[NDArray[Any], 
     return table, schema, weights
 
 
-def _learn_schema(table: Any, weights: Any, intercept: bool) -> list[Column]:
+def _learn_schema(table: Any, weights: Any, intercept: bool) -> tuple[Column, ...]:
     """Each category is coded against its first level, but without an intercept the first category
     keeps all its levels. Only rows of positive weight say which levels exist."""
     schema, anchored = [], intercept
     for name in table.columns:
         levels = _levels(table.get_column(name), weights)
-        schema.append(Column(name, levels, int(anchored)))
+        schema.append(Column(name, None if levels is None else tuple(levels), int(anchored)))
         anchored |= levels is not None
-    return schema
+    return tuple(schema)
 
 
 def read_columns(X: Any, schema: Schema) -> NDArray[Any]:
@@ -73,7 +73,7 @@ def read_columns(X: Any, schema: Schema) -> NDArray[Any]:
     if isinstance(table, np.ndarray):
         return table
     if schema is None:
-        schema = [Column(name) for name in table.columns]
+        schema = tuple(map(Column, table.columns))
     present = set(table.columns)
     missing = [column.name for column in schema if column.name not in present]
     if missing:
@@ -110,7 +110,7 @@ def _levels(series: Any, weights: Any) -> list[Any] | None:
     return sorted(seen)
 
 
-def _coded(table: Any, schema: list[Column], weights: Any) -> NDArray[Any]:
+def _coded(table: Any, schema: tuple[Column, ...], weights: Any) -> NDArray[Any]:
     import narwhals.stable.v2 as nw
 
     names = feature_names(schema) or []
@@ -154,7 +154,7 @@ def _numbers(series: Any) -> NDArray[Any]:
     raise TypeError(f"column {series.name!r} has type {dtype}; convert it to real numbers")
 
 
-def _codes(series: Any, levels: list[Any], weights: Any) -> NDArray[np.intp]:
+def _codes(series: Any, levels: tuple[Any, ...], weights: Any) -> NDArray[np.intp]:
     """The position of each value among ``levels``, or -1 in a row of weight zero."""
     position, values = {level: k for k, level in enumerate(levels)}, series.to_list()
     codes = np.array([position.get(value, -1) for value in values], np.intp)

@@ -40,6 +40,10 @@ class Gathered:
         """One row for each of the columns ``held``."""
         return self._buffer[: len(self.held)]
 
+    def panel(self, rows: slice) -> Array:
+        """Some rows of the columns held, with the rows on the last axis."""
+        return self.values[:, rows]
+
     def hold(self, wanted: Array) -> None:
         """Hold the columns marked, moving as few as possible."""
         count, wanted = int(np.count_nonzero(wanted)), wanted.copy()

@@ -1,22 +1,39 @@
 """Mapping the user's labels to those that a loss takes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record, static
 from jaxlin.data.checks import live_rows, require_finite
 
 MAX_CLASSES = 5000
 """More distinct labels or levels than this are taken for identifiers or a continuous target."""
 
 
-class Coding(NamedTuple):
-    classes: NDArray[Any]
-    """The user's labels, sorted."""
-    codes: NDArray[Any]
-    """What the loss takes for each of them."""
+class Coding(Record):
+    """The user's labels, and what the loss takes for each of them."""
+
+    labels: tuple[Any, ...] = static()
+    kind: np.dtype = static()
+    numbers: tuple[float, ...] = static()
+    found: Array | None = None
+    """For a traced y, the labels as they turn out."""
+
+    @staticmethod
+    def of(classes: NDArray[Any], codes: NDArray[Any]) -> "Coding":
+        return Coding(tuple(classes.tolist()), classes.dtype, tuple(codes.tolist()))
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return np.fromiter(self.labels, self.kind) if self.found is None else self.found
+
+    @property
+    def codes(self) -> NDArray[Any]:
+        return np.array(self.numbers)
 
 
 def encode(
@@ -50,10 +67,10 @@ def encode(
             f"but the loss takes {len(labels)}{remedy}"
         )
     if isinstance(rows, slice):
-        return codes.take(index), Coding(classes, codes)
+        return codes.take(index), Coding.of(classes, codes)
     coded = np.full(len(y), codes[0])
     coded[rows] = codes.take(index)
-    return coded, Coding(classes, codes)
+    return coded, Coding.of(classes, codes)
 
 
 def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -105,10 +122,11 @@ def _some(classes: NDArray[Any]) -> str:
 
 def encode_in_order(y: Any, labels: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Coding]:
     """As 0, 1, ..., K-1, in the order that ``y`` declares if it is an ordered categorical."""
-    coded, (classes, codes) = encode(labels, None, weights)
+    coded, coding = encode(labels, None, weights)
+    classes = coding.classes
     dtype: Any = getattr(y, "dtype", None)
     if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
         levels = list(dtype.categories)
         order = np.argsort([levels.index(label) for label in classes.tolist()])
         coded, classes = np.argsort(order)[coded], classes[order]
-    return coded, Coding(classes, codes)
+    return coded, Coding.of(classes, coding.codes)

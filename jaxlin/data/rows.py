@@ -26,6 +26,7 @@ class Observed(NamedTuple):
 
     y: Array
     weights: Array | None
+    """It has a column for each fit, if several are made at once."""
     offset: Array | None
 
     def map(self, function: Callable[[Array], Array]) -> "Observed":
@@ -71,7 +72,7 @@ class Chunk(Record):
         )
         live = jnp.arange(size) < self.bounds[1] - start
         if observed.weights is not None:
-            live &= observed.weights > 0
+            live &= (observed.weights > 0).reshape(size, -1).any(axis=1)
         return Batch(self.frame.design(self.tile.read(start, size), live), observed, live)
 
     def _total(self, summand: Summand, size: int) -> Any:
@@ -95,6 +96,28 @@ def _total_by_blocks(chunk: Chunk, summand: Summand) -> Any:
 
 def _total_by_runs(chunk: Chunk, summand: Summand) -> Any:
     return chunk._total(summand, chunk.unit)
+
+
+class Whole(Record):
+    """All the rows as one batch. With no loop over blocks, reverse mode can pass through a sum."""
+
+    batch: Batch
+    frame: Frame
+
+    @staticmethod
+    def of(X: Array, observed: Observed, frame: Frame, live: Array) -> "Whole":
+        """Dead rows take the values of a live one, since a NaN there would reach derivatives."""
+
+        def filled(values: Array) -> Array:
+            return jnp.where(
+                live.reshape(-1, *[1] * (values.ndim - 1)), values, values[live.argmax()]
+            )
+
+        raw = Block(jnp.where(live[None], X.T, 0.0), row_axis=1)
+        return Whole(Batch(frame.design(raw, live), observed.map(filled), live), frame)
+
+    def total(self, summand: Summand, *, gram: bool = False) -> Any:
+        return summand(self.batch)
 
 
 class Rows(Record):

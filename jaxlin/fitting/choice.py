@@ -16,6 +16,7 @@ from jaxlin.solvers.gradient import GradientDescent
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.sampled_newton import SampledNewton
+from jaxlin.solvers.solve import Request
 
 # Up to about this many multiplications in a Hessian, one compiled program on one core beats
 # threads, samples and a loop on the host.
@@ -105,4 +106,23 @@ def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:
         raise ValueError(
             f"{type(solver).__name__} needs a smooth objective, but {penalty.nonsmooth} is not "
             f"smooth; use {first} or {second}"
+        )
+
+
+def for_trace(named: Solver | None, penalty: Penalty, parameters: int, request: Request) -> Solver:
+    solver = exact_newton(penalty) if named is None else named
+    require_able(solver, penalty, parameters)
+    if isinstance(solver, SampledNewton) or solver.finds_kinks:
+        raise ValueError(
+            f"{type(solver).__name__} cannot run under jax.jit, vmap or grad; leave solver out"
+        )
+    if request.history:
+        raise ValueError("a history has no fixed length, so it cannot be traced; leave it out")
+    return solver
+
+
+def require_one_start(starts: int | None) -> None:
+    if starts is not None:
+        raise ValueError(
+            "starts cannot be used under jax.jit, vmap or grad; use jax.vmap over the start instead"
         )

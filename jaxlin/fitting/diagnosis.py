@@ -1,10 +1,11 @@
 """Saying why a result is not a certified, unique minimum, and what to do."""
 
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
-from jaxlin.core.status import Status
+from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.one_target import Fitted
 from jaxlin.fitting.routes import Answer
 from jaxlin.solvers.base import Solver
@@ -97,6 +98,14 @@ def about_failure(answer: Answer, names: list[str] | None) -> str:
         "classes or pick out a group of zero counts. Predictions are usable but those "
         "coefficients are not. Add a penalty such as jl.l2(1), or drop the columns."
     )
+
+
+def warn_of(answer: Answer, names: list[str] | None) -> None:
+    """For a public function to call, so that the warning points at its caller."""
+    if message := about_dependence(answer.worst, names):
+        warnings.warn(message, RankWarning, stacklevel=3)
+    if answer.worst.solution.status is not Status.CONVERGED:
+        warnings.warn(about_failure(answer, names), ConvergenceWarning, stacklevel=3)
 
 
 def _named(names: list[str] | None, columns: Iterable[int]) -> str:

@@ -1,26 +1,24 @@
 """``fit``: from a model and data to a result."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.arguments import count
-from jaxlin.core.control import Array
-from jaxlin.core.status import ConvergenceWarning, RankWarning
-from jaxlin.data.checks import as_numbers, require_finite
+from jaxlin.core.arguments import TracedError, count, require_concrete
 from jaxlin.data.frames import Schema
 from jaxlin.fitting import choice
-from jaxlin.fitting.diagnosis import about_dependence, about_failure
+from jaxlin.fitting.diagnosis import warn_of
 from jaxlin.fitting.many_starts import Scatter, robust_start
 from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem, read_problem
 from jaxlin.fitting.results import Fit, with_minima
 from jaxlin.fitting.routes import Answer, solve_problem
+from jaxlin.fitting.starts import read_start
+from jaxlin.fitting.traced_fit import traced_fit
 from jaxlin.models.model import Model, ModelLike, as_model
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.solve import History, Request
+from jaxlin.solvers.solve import Request
 
 
 def fit(
@@ -40,10 +38,14 @@ def fit(
     max_iter: int | None = None,
     history: bool = False,
     progress: bool | None = None,
+    n_classes: int | None = None,
 ) -> Fit:
     """Minimise ``sum_i weights_i * loss(eta_i, y_i) + penalty(coef)``.
 
     Here ``eta = X @ coef + intercept + offset``. The work is done in float64.
+
+    If anything is traced by ``jax.jit``, ``vmap`` or ``grad``, it is done in the caller's precision
+    instead, the result holds JAX arrays, and its status takes the place of warnings.
 
     Args:
         model: a loss, a plain function of ``(eta, y)``, or either plus a penalty.
@@ -65,19 +67,55 @@ def fit(
         max_iter: the most iterations to take. The default depends on the solver.
         history: record the objective, optimality and step size at each iteration.
         progress: show a progress bar. By default, a long fit has one in a terminal or notebook.
+        n_classes: how many classes there are. It is needed only if y is traced and the loss takes
+            any number of them.
 
     Warns:
         ConvergenceWarning: if the result is not a certified minimum.
         RankWarning: if the columns are dependent, so that the minimiser is not unique.
     """
-    model = as_model(model)
-    problem, schema, response = read_problem(model, X, y, weights, offset, intercept, standardize)
+    model, data = as_model(model), Data(X, y, weights, offset, intercept, standardize)
+    request = Request(tol, max_iter, history, progress)
+    if n_classes is not None:
+        n_classes = count("n_classes", n_classes, least=2)
+    try:
+        require_concrete("the solver", solver)
+        result, answer = fit_problem(
+            model, *read_problem(model, data), solver, request, init, starts, seed
+        )
+    except TracedError:
+        answer = None
+    if answer is None:
+        choice.require_one_start(starts)
+        result = traced_fit(model, data, solver, init, request, n_classes)
+    if (
+        n_classes is not None
+        and (found := 0 if result.classes is None else len(result.classes)) != n_classes
+    ):
+        raise ValueError(f"n_classes is {n_classes}, but y and the loss have {found}")
+    if answer is not None:
+        warn_of(answer, result.feature_names)
+    return result
+
+
+def fit_problem(
+    model: Model,
+    problem: Problem,
+    schema: Schema,
+    response: Response,
+    solver: Solver | None,
+    request: Request,
+    init: Any = None,
+    starts: int | None = None,
+    seed: int = 0,
+) -> tuple[Fit, Answer]:
+    """The result, and what is needed to explain it."""
     if init is not None:
-        problem = problem._replace(start=_read_start(init, problem))
+        problem = problem._replace(start=read_start(init, problem))
+        require_concrete("init", problem.start)
     if solver is not None:
         choice.require_able(solver, model.penalty, problem.shape.size)
     extra, seed = 0 if starts is None else count("starts", starts, least=1) - 1, count("seed", seed)
-    request = Request(tol, max_iter, history, progress)
 
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
         if init is None and choice.is_open(solver):
@@ -89,54 +127,8 @@ def fit(
                 answers.append(
                     solve_problem(problem._replace(start=start), solver, request).without_data()
                 )
-    results = [_result(answer, problem, model, schema, response) for answer in answers]
+    results = [answer.result(problem.target, model, schema, response) for answer in answers]
     result = (
         results[0] if starts is None else with_minima(results, list(map(scatter.place, answers)))
     )
-    answer = next(a for a, each in zip(answers, results, strict=True) if each.coef is result.coef)
-    if message := about_dependence(answer.worst, result.feature_names):
-        warnings.warn(message, RankWarning, stacklevel=2)
-    if not result.converged:
-        warnings.warn(about_failure(answer, result.feature_names), ConvergenceWarning, stacklevel=2)
-    return result
-
-
-def _result(
-    answer: Answer, problem: Problem, model: Model, schema: Schema, response: Response
-) -> Fit:
-    (coef, intercept, *_), outputs, learned = answer, problem.target.outputs, problem.target.learned
-    if learned is not None:
-        intercept, moves = np.split(learned.settled(intercept), [learned.first])
-        coef, response = coef[: learned.first], response.replace(moves=moves)
-    histories = [part.solution.history for part in answer.parts if part.solution.history]
-    return Fit(
-        *answer.summary,
-        solver=answer.solver,
-        history=History(*map(np.concatenate, zip(*histories, strict=True))) if histories else None,
-        minima=(),
-        hits=1,
-        coef=coef.T.reshape(problem.shape.p, *outputs).copy(),
-        intercept=intercept if outputs else float(intercept[0]),
-        model=model,
-        rank=answer.worst.rank,
-        schema=schema,
-        response=response,
-    )
-
-
-def _read_start(init: Any, problem: Problem) -> Array:
-    """One row for each output or target: its coefficients, then its intercept."""
-    p, outputs, params = problem.shape.p, problem.target.outputs, getattr(init, "params", {})
-    if hasattr(init, "coef"):
-        init = init.coef, init.intercept
-    paired = isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) > 0
-    coef, intercept = (as_numbers("init", part) for part in (init if paired else (init, 0.0)))
-    if coef.shape != (p, *outputs) or intercept.shape not in ((), outputs):
-        raise ValueError(
-            f"init has coefficients of shape {coef.shape} and an intercept of shape "
-            f"{intercept.shape}, but the model's are {(p, *outputs)} and {outputs}"
-        )
-    start = np.concatenate([coef, np.broadcast_to(intercept, (1, *outputs))], dtype=float)
-    require_finite("init", start)
-    start, learned = np.atleast_2d(start.T), problem.target.learned
-    return start if learned is None else learned.start(start, params)
+    return result, next(a for a, r in zip(answers, results, strict=True) if r.coef is result.coef)

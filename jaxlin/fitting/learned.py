@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.staging import stand_in
 from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
 from jaxlin.objectives.by_row import slopes_at
@@ -19,7 +21,7 @@ class Learned(NamedTuple):
     params: Params
     outputs: tuple[int, ...]
     """The shape of the user's eta."""
-    shift: Array | None = None
+    shift: tuple[float, ...] | None = None
     """A move of all outputs that adds 1 to eta and changes no loss, as thresholds allow."""
 
     @property
@@ -43,7 +45,7 @@ class Learned(NamedTuple):
         rng, count = np.random.default_rng(0), 8 * loss.shape[0] + 32
         distinct = np.unique(y[:: len(y) // 5000 + 1] if y.dtype.kind == "f" else y, axis=0)
         ys = distinct[np.arange(count) * len(distinct) // count]
-        slopes = slopes_at(loss, 0.1 * rng.normal(size=(loss.shape[0], count)), ys)[1]
+        slopes = slopes_at(stand_in(loss), 0.1 * rng.normal(size=(loss.shape[0], count)), ys)[1]
         slopes = slopes[:, np.isfinite(slopes).all(axis=0)]
         slopes = slopes / (abs(slopes).max(axis=0) + 1e-300)
         moves = np.linalg.lstsq(slopes[1:].T, -slopes[0], rcond=None)[0]
@@ -51,29 +53,36 @@ class Learned(NamedTuple):
             initial=0
         ):
             return self
-        return self._replace(shift=np.append(1, moves.round(10)))
+        return self._replace(shift=(1.0, *moves.round(10).tolist()))
 
     @property
     def pinned(self) -> int | None:
         """The output that is held at its start while the intercept does its job."""
-        return None if self.shift is None else 1 + int(abs(self.shift[1:]).argmax())
+        return None if self.shift is None else 1 + int(np.abs(self.shift[1:]).argmax())
 
     def settled(self, intercepts: Array) -> Array:
         """The same fits, on the last axis, with any intercept handed back to the parameters."""
-        return intercepts if self.shift is None else intercepts - intercepts[..., :1] * self.shift
+        if self.shift is None:
+            return intercepts
+        return intercepts - intercepts[..., :1] * np.array(self.shift)
 
     def start(self, rows: Array, params: Any) -> Array:
         """Add the parameters to rows of coefficients and an intercept."""
-        rows = np.vstack([rows, np.zeros((self.params.size, rows.shape[1]))])
         with np.errstate(all="ignore"):
-            rows[self.first :, -1] = np.nan_to_num(self.params.moves(params), posinf=0, neginf=0)
-        if self.shift is not None:
-            rows[:, -1] -= rows[self.pinned, -1] / self.shift[self.pinned] * self.shift
-        return rows
+            moves = self.params.moves(params)
+        xp = namespace(rows, moves)
+        levels = xp.append(rows[:, -1], xp.nan_to_num(moves, posinf=0, neginf=0))
+        if self.shift is not None and (pinned := self.pinned):
+            levels = levels - levels[pinned] / self.shift[pinned] * np.array(self.shift)
+        return xp.column_stack([xp.pad(rows[:, :-1], ((0, len(moves)), (0, 0))), levels])
 
     def reported(self, moves: Array) -> dict[str, Any]:
+        if moves.ndim > 1:
+            return jax.vmap(self.reported)(moves)
         with np.errstate(over="ignore"):
             values = self.params.values(moves)
+        if is_traced(moves):
+            return values
         return {name: value if np.ndim(value) else float(value) for name, value in values.items()}
 
 

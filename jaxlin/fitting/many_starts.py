@@ -35,7 +35,7 @@ def _sample(problem: Problem, size: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(live, size, replace=False))
 
 
-def _residual_like(problem: Problem) -> bool:
+def is_residual_like(problem: Problem) -> bool:
     target = problem.target
     if target.coding is not None or target.outputs:
         return False
@@ -48,16 +48,16 @@ def robust_start(problem: Problem) -> Array | None:
     From zero, such a loss would see only the rows that happen to lie near zero.
     """
     p = problem.shape.p
-    if not _residual_like(problem):
+    if not is_residual_like(problem):
         return None
     rows = _sample(problem, max(5000, ROWS_A_COLUMN * p))
     columns = np.arange(p if 2 * p < len(rows) and p <= MAX_COLUMNS else 0)
-    y, weights, offset = problem.observed.map(lambda values: values[rows])
-    offset = offset if offset is None or offset.ndim == 1 else offset[:, 0]
     if not (len(columns) or problem.intercept):
         return None
+    sample = problem._replace(X=problem.X[:, : len(columns)]).on_rows(rows)
+    X, (y, weights, offset) = sample.X, sample.observed
+    offset = offset if offset is None or offset.ndim == 1 else offset[:, 0]
     target = Target(RowLoss(Loss(_distance, "distance", pure=True), ()), y)
-    X = problem.X[np.ix_(rows, columns)]
     if not np.isfinite(X).all():
         return None  # the fit itself names the entry
     deviations = Problem(X, target, weights, offset, Penalty(), problem.intercept, False)
@@ -68,10 +68,9 @@ def robust_start(problem: Problem) -> Array | None:
         return None
     if problem.shape.learned:  # a scale, say, is fitted to those residuals
         eta = (start[:, :-1][:, columns] @ X.T).T + start[:, -1]
-        eta += 0.0 if problem.offset is None else problem.offset[rows]
-        target = problem.target._replace(y=y)
+        eta += 0.0 if sample.offset is None else sample.offset
         alone = solve_problem(
-            Problem(X[:, :0], target, weights, eta, Penalty(), False, False), None, ROUGHLY
+            Problem(X[:, :0], sample.target, weights, eta, Penalty(), False, False), None, ROUGHLY
         )
         if alone.worst.solution.status is Status.CONVERGED:
             start[:, -1] += alone.intercept
@@ -98,7 +97,7 @@ class Scatter:
         sd = np.where(sd > 0, sd if problem.intercept else np.hypot(mean, sd), np.inf)
         spread = (first @ X.T).std(axis=1)
         y, _, offset = problem.observed.map(lambda values: values[self._rows])
-        if residual_like := _residual_like(problem):
+        if residual_like := is_residual_like(problem):
             y = y - (0.0 if offset is None else offset.reshape(len(y), -1)[:, 0])
             spread[0] = max(spread[0], y.std())
         else:

@@ -7,20 +7,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin.core.arguments import count
-from jaxlin.core.status import ConvergenceWarning
+from jaxlin.core.arguments import TracedError, count, require_concrete
+from jaxlin.core.compiled import in_callers_trace
+from jaxlin.core.control import Array, namespace
+from jaxlin.core.staging import Staged
+from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.data.checks import as_numbers
+from jaxlin.data.placeholders import placeholder
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import explain
+from jaxlin.fitting.implicit import minimiser
 from jaxlin.fitting.many_starts import SPREADS
 from jaxlin.fitting.results import Minimum, with_minima
 from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.function import FunctionObjective, Layout
-from jaxlin.objectives.penalty_parts import Shape, penalty_parts
+from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
 from jaxlin.objectives.row_loss import stage_scalar
+from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import Request, solve
+from jaxlin.solvers.solve import Request, solve, solve_in_trace
 
 
 def minimize(
@@ -38,6 +44,8 @@ def minimize(
     progress: bool | None = None,
 ) -> Minimum:
     """Find a local minimum of ``fun(x, *args) + penalty(x)``, in float64.
+
+    Like :func:`fit`, it can be called under ``jax.jit``, ``vmap`` and ``grad``.
 
     Args:
         fun: a smooth scalar function written with ``jax.numpy``.
@@ -69,15 +77,30 @@ def minimize(
         raise ValueError(
             "InteriorPoint needs a loss of one row's eta, as in jl.fit; use jl.Newton()"
         )
-    options = Request(tol, max_iter, history, progress).options(solver)
+    request = Request(tol, max_iter, history, progress)
 
-    def flat(x: Any) -> Any:
-        return fun(layout.unravel(x), *jax.tree.map(_traceable, args))
+    def snapshots(traced: bool) -> tuple[Staged, Penalty]:
+        def flat(x: Any) -> Any:
+            return fun(layout.unravel(x), *jax.tree.map(_traceable, args))
 
-    staged = stage_scalar(flat, "fun", x)
-    with jax.enable_x64(True):  # large constants are handed to JAX once, not at each stretch
+        function = stage_scalar(flat, "fun", np.zeros(len(x)), traced=traced)
+        return function, staged_penalty(penalty, Shape(len(x)), layout.unravel, traced)
+
+    try:
+        require_concrete("an argument", (x, args, penalty, solver))
+        staged, terms = snapshots(traced=False)
+        require_concrete("a value that fun reads", staged)
+    except TracedError:
+        staged = None
+    if staged is None:
+        choice.require_one_start(starts)
+        limits = request.in_trace(choice.for_trace(solver, penalty, len(x), request))
+        return in_callers_trace(_in_trace, *snapshots(traced=True), x, layout, solver, *limits)
+
+    options, parts = request.options(solver), penalty_parts(terms, Shape(len(x)))
+    with jax.enable_x64(True), jax.core.eval_context():
+        # Large constants are handed to JAX once, not at each stretch.
         staged = jax.tree.map(lambda a: jax.device_put(a) if a.size > 2**14 else a, staged)
-    parts = penalty_parts(penalty, Shape(len(x)), unravel=layout.unravel)
     extra = 0 if starts is None else count("starts", starts, least=1) - 1
     moves = np.random.default_rng(count("seed", seed)).normal(size=(extra, len(x)))
     moves *= np.resize(SPREADS, (extra, 1)) * np.maximum(abs(x), 1.0)
@@ -97,6 +120,17 @@ def minimize(
     return result
 
 
+def _in_trace(
+    function: Staged, penalty: Penalty, x: Array, layout: Layout, solver: Solver, *limits: Array
+) -> Minimum:
+    parts, x = penalty_parts(penalty, Shape(len(x))), jax.lax.stop_gradient(x)
+    objective = FunctionObjective(*parts, function, x, layout)
+    x, ending = solve_in_trace(*jax.lax.stop_gradient((solver, objective)), x, *limits)
+    x = minimiser(objective, x, ending.status == Status.CONVERGED)
+    value = objective.total(objective.evaluate(x))
+    return Minimum(value, *ending, solver, None, (), 1, layout.unravel(x))
+
+
 def _traceable(leaf: Any) -> Any:
     """A NumPy array of numbers as a JAX one, which a traced value can index."""
     numeric = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
@@ -108,10 +142,10 @@ def _flatten(x0: Any) -> tuple[Layout, np.ndarray]:
         return isinstance(node, list) and all(isinstance(entry, int | float) for entry in node)
 
     leaves, structure = jax.tree.flatten(x0, is_leaf=is_vector)
-    arrays = [as_numbers("x0", leaf) for leaf in leaves]
+    arrays = [as_numbers("x0", leaf) if namespace(leaf) is np else leaf for leaf in leaves]
     if not sum(array.size for array in arrays):
         raise ValueError("x0 holds no numbers, so there is nothing to minimise over")
-    x = np.concatenate([array.ravel() for array in arrays], dtype=float)
-    if not np.isfinite(x).all():
+    x = namespace(*arrays).concatenate([array.ravel() for array in arrays], dtype=float)
+    if not np.isfinite(placeholder(x)).all():
         raise ValueError("x0 has NaN or infinity")
     return Layout(structure, tuple(array.shape for array in arrays)), x

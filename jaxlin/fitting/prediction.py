@@ -7,47 +7,81 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.compiled import call
-from jaxlin.core.control import Array
-from jaxlin.core.record import Record
+from jaxlin.core.arguments import nan_unless
+from jaxlin.core.compiled import call, in_callers_trace
+from jaxlin.core.control import Array, is_traced, loosened, namespace
+from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage
 from jaxlin.data.labels import Coding
 from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.target import Target
 from jaxlin.models.loss import Loss, takes
-from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.row_loss import RowLoss, row_loss
 
 BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
 BATCH_ELEMENTS = 2**22
 
 
 class Response(Record):
-    """A snapshot of the loss, so that predictions stay as they were when the fit was made."""
+    """A snapshot of the loss, so that predictions stay as they were when the fit was made.
+
+    Its methods take etas in NumPy, or in JAX, where they can be traced.
+    """
 
     loss: RowLoss
     coding: Coding | None
     mean: Staged | None
-    learned: Learned | None
+    learned: Learned | None = static()
+    y_shape: tuple[int, ...] = static()
+    """Of one row."""
+    x64: bool = static(default=True)
+    """Whether the snapshot is in float64."""
     moves: Array | None = None
     """What stands for the learned parameters. Without it, they have to come with each eta."""
 
     @staticmethod
     def of(loss: Loss, target: Target) -> "Response":
-        function, learned = loss.mean, target.learned
+        y_shape = () if target.separate else target.y.shape[1:]
+        response = Response(target.loss, target.coding, None, target.learned, y_shape)
+        return response._snapshot(loss, target.loss, traced=False)
+
+    def restaged(self, loss: Loss, *, traced: bool) -> "Response":
+        """With a new snapshot, in float64 or if ``traced`` in the caller's precision."""
+        extended = loss if self.learned is None else self.learned.extended(loss)
+        row = row_loss(extended, self.loss.shape, self.y_shape, traced)
+        return self._snapshot(loss, row, traced)
+
+    def suiting(self, loss: Loss, eta: Array) -> "Response":
+        """Restaged, if ``eta`` is in another precision."""
+        if self.x64 == (eta.dtype == np.float64):
+            return self
+        return self.restaged(loss, traced=isinstance(eta, jax.Array))
+
+    def _snapshot(self, loss: Loss, row: RowLoss, traced: bool) -> "Response":
+        function, learned = loss.mean, self.learned
 
         def mean(eta: Array) -> Array:
             assert function is not None
             own, *params = (eta,) if learned is None else learned.split(eta)
             return function(own) if takes(function, 1) else function(own, *params)
 
-        staged = function and stage(mean, np.zeros(target.loss.shape))
-        copies = jax.tree.map(np.array, (target.loss, staged))
-        return Response(copies[0], target.coding, copies[1], learned)
+        staged = function and stage(mean, np.zeros(row.shape), traced=traced)
+        row, staged = jax.tree.map(lambda a: namespace(a).array(a), (row, staged))
+        return self.replace(loss=row, mean=staged, x64=not traced or jax.config.jax_enable_x64)
 
     def predict(self, eta: Array) -> NDArray[Any]:
         eta = self._extended(eta)
         if self.coding is not None:
-            return self.coding.classes[self._batched(_best, eta, self.loss, self.coding.codes)]
+            best, classes = (
+                self._batched(_best, eta, self.loss, self.coding.codes),
+                self.coding.classes,
+            )
+            if is_traced(best) and classes.dtype.kind not in "biuf":
+                raise TypeError(
+                    "the classes are not numbers, so predict cannot be traced; use predict_proba "
+                    "or decision_function"
+                )
+            return namespace(best).asarray(classes)[best]
         if self.mean is None:
             return self.own(eta)
         means = self._batched(_means, eta.reshape(-1, *self.loss.shape), self.mean)
@@ -62,7 +96,8 @@ class Response(Record):
     def _extended(self, eta: Array) -> Array:
         if self.moves is None:
             return eta
-        return np.column_stack([eta, np.broadcast_to(self.moves, (len(eta), len(self.moves)))])
+        xp = _library(eta)
+        return xp.column_stack([eta, xp.broadcast_to(self.moves, (len(eta), len(self.moves)))])
 
     def probabilities(self, eta: Array) -> NDArray[np.float64]:
         if self.coding is None:
@@ -71,15 +106,21 @@ class Response(Record):
                 "as in jl.loss(fn, labels=(0, 1))"
             )
         probes = np.random.default_rng(0).normal(size=(8, *self.loss.shape))
-        totals = self._batched(_log_totals, probes, self.loss, self.coding.codes)
-        if not np.ptp(totals) < 1e-6:
+        totals = self._batched(
+            _log_totals, _library(eta).asarray(probes), self.loss, self.coding.codes
+        )
+        normalised = totals.max() - totals.min() < loosened(1e-6, totals)
+        if not (is_traced(normalised) or normalised):
             raise ValueError(
                 "this loss is not a negative log-likelihood, since exp(-loss) summed over the "
                 "labels varies with eta; use predict or decision_function"
             )
-        return self._batched(_probabilities, self._extended(eta), self.loss, self.coding.codes)
+        chances = self._batched(_probabilities, self._extended(eta), self.loss, self.coding.codes)
+        return nan_unless(normalised, chances) if is_traced(normalised) else chances
 
     def _batched(self, function: Callable[..., Array], eta: Array, *args: Any) -> NDArray[Any]:
+        if isinstance(eta, jax.Array):
+            return in_callers_trace(function, eta, *args)
         width = int(np.prod(self.loss.shape)) * (
             1 if self.coding is None else len(self.coding.codes)
         )
@@ -92,6 +133,10 @@ class Response(Record):
             padded[: len(rows)] = rows
             parts.append(call(function, padded, *args)[: len(rows)])
         return np.concatenate(parts)
+
+
+def _library(eta: Array) -> Any:
+    return jax.numpy if isinstance(eta, jax.Array) else np
 
 
 def _losses(eta: Array, loss: RowLoss, codes: Array) -> Array:

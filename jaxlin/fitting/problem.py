@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
 from jaxlin.data.checks import as_offset, live_rows
 from jaxlin.data.frames import Schema, read_training
@@ -13,7 +14,18 @@ from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.target import Target, read_target
 from jaxlin.models.model import Model
 from jaxlin.models.penalties import Custom, GroupL1, Penalty
-from jaxlin.objectives.penalty_parts import Shape
+from jaxlin.objectives.shape import Shape
+
+
+class Data(NamedTuple):
+    """As the user gave them."""
+
+    X: Any
+    y: Any
+    weights: Any
+    offset: Any
+    intercept: bool
+    standardize: bool
 
 
 class Problem(NamedTuple):
@@ -33,7 +45,7 @@ class Problem(NamedTuple):
         p, learned = self.X.shape[1], self.target.learned
         if learned is None:
             return Shape(p, self.target.loss.shape, self.intercept)
-        return Shape(p, learned.outputs, self.intercept, learned.params.size)
+        return Shape(p, learned.outputs, self.intercept, learned.params.size, learned.pinned)
 
     @property
     def observed(self) -> Observed:
@@ -63,10 +75,16 @@ class Problem(NamedTuple):
         ]
 
 
-def read_problem(
-    model: Model, X: Any, y: Any, weights: Any, offset: Any, intercept: bool, standardize: bool
-) -> tuple[Problem, Schema, Response]:
+def read_problem(model: Model, data: Data) -> tuple[Problem, Schema, Response]:
     """The problem, and what a result needs in order to predict."""
+    problem, schema, response = read_unchecked(model, data)
+    require_concrete("the model, or a value that it reads,", (model, response.loss))
+    return problem, schema, response
+
+
+def read_unchecked(model: Model, given: Data) -> tuple[Problem, Schema, Response]:
+    """The same, for a model that may hold traced values."""
+    X, y, weights, offset, intercept, standardize = given
     for name, flag in ("intercept", intercept), ("standardize", standardize):
         if flag not in (True, False):
             raise TypeError(f"{name} must be True or False, not {flag!r}")

@@ -2,14 +2,17 @@
 
 from typing import Any, Self, TypeVar
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxlin.core.record import Record
+from jaxlin.core.control import Array, namespace
+from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
 from jaxlin.data.frames import Schema, feature_names
 from jaxlin.data.linear_predictor import linear_predictor
 from jaxlin.fitting.prediction import Response
+from jaxlin.fitting.target import Target
 from jaxlin.models.model import Model
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.minima import distinct_minima
@@ -20,9 +23,12 @@ SHOWN_OUTPUTS = 6
 
 
 class Outcome(Record):
+    """A pytree. Under ``jax.jit``, ``vmap`` or ``grad``, its numbers are JAX arrays."""
+
     objective: float
     """The value of all that was minimised, penalty included."""
-    status: Status
+    code: int
+    """The status as a number."""
     n_iter: int
     optimality: float
     """An estimate of the relative error, which does not depend on units."""
@@ -34,11 +40,28 @@ class Outcome(Record):
     """How many starts led here."""
 
     @property
-    def converged(self) -> bool:
-        return self.status is Status.CONVERGED
+    def status(self) -> Any:
+        """A :class:`Status`, or for a traced or batched result an array to compare with one."""
+        return Status(int(self.code)) if self._is_single else self.code
+
+    @property
+    def converged(self) -> Any:
+        return self.status == Status.CONVERGED
+
+    @property
+    def _is_single(self) -> bool:
+        return namespace(self.code) is np and not np.ndim(self.code)
+
+    def __repr__(self) -> str:
+        if self._is_single:
+            return self._shown()
+        return f"{type(self).__name__}(traced or batched, with status {self.status})"
+
+    def _shown(self) -> str:
+        raise NotImplementedError
 
     def _summary(self) -> str:
-        iterations = f"{self.n_iter} iteration{'s' * (self.n_iter != 1)}"
+        iterations = f"{self.n_iter} iteration{'s' * bool(self.n_iter != 1)}"
         found = ", ".join(
             f"{each.objective:.8g} ({each.hits})" for each in self.minima[:SHOWN_OUTPUTS]
         )
@@ -59,7 +82,7 @@ class Minimum(Outcome):
     x: Any
     """NumPy arrays, in the structure of ``x0``."""
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         with np.printoptions(precision=6, threshold=SHOWN_ROWS):
             return f"Minimum\n{self._summary()}\n  x = {self.x!r}"
 
@@ -72,10 +95,31 @@ class Fit(Outcome):
     intercept: Any
     """A float, or an array of shape (K,). It is zero if none was fitted."""
     model: Model
-    rank: int | None
+    rank: int | None = static()
     """The rank of X, centred if there is an intercept. None if the fit had no need to find it."""
-    schema: Schema
+    schema: Schema = static()
     response: Response
+
+    @staticmethod
+    def of(
+        summary: tuple[Any, Any, Any, Any],
+        solver: Solver,
+        coef: Array,
+        intercept: Array,
+        target: Target,
+        model: Model,
+        schema: Schema,
+        response: Response,
+    ) -> "Fit":
+        """From a row of ``coef`` and an intercept for each output, target or learned parameter."""
+        if (learned := target.learned) is not None:
+            intercept, own = learned.settled(intercept), slice(learned.first)
+            response = response.replace(moves=intercept[learned.first :])
+            coef, intercept = coef[own], intercept[own]
+        if not target.outputs:
+            intercept = intercept[0] if isinstance(intercept, jax.Array) else float(intercept[0])
+        coef = coef.T.reshape(coef.shape[1], *target.outputs).copy()
+        return Fit(*summary, solver, None, (), 1, coef, intercept, model, None, schema, response)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -93,36 +137,54 @@ class Fit(Outcome):
         """A classifier's labels as the user gave them, sorted."""
         return None if self.response.coding is None else self.response.coding.classes
 
+    @property
+    def column_names(self) -> list[str]:
+        """As tables show them: ``feature_names``, or x0, x1 and so on."""
+        return self.feature_names or [f"x{j}" for j in range(len(self.coef))]
+
+    @property
+    def output_names(self) -> list[str]:
+        """As tables show them: a class or a number for each column of ``coef``, if it has any."""
+        outputs, classes = sum(self.coef.shape[1:]), self.classes
+        return [
+            str(k if classes is None or outputs > len(classes) else classes[k])
+            for k in range(outputs)
+        ]
+
     def decision_function(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """``eta = X @ coef + intercept + offset``"""
+        if np.ndim(self.code):
+            raise ValueError(
+                "this is a batch of fits; predict under jax.vmap, or pick one with "
+                "jax.tree.map(lambda a: a[k], fits)"
+            )
         return linear_predictor(X, self.schema, self.coef, self.intercept, offset)
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """The label of least loss for a classifier, otherwise the declared mean or eta."""
-        return self.response.predict(self.decision_function(X, offset=offset))
+        eta = self.decision_function(X, offset=offset)
+        return self.response.suiting(self.model.loss, eta).predict(eta)
 
     def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """``exp(-loss)`` normalised over ``classes``, with one column for each."""
-        return self.response.probabilities(self.decision_function(X, offset=offset))
+        eta = self.decision_function(X, offset=offset)
+        return self.response.suiting(self.model.loss, eta).probabilities(eta)
 
-    def __repr__(self) -> str:
+    def _shown(self) -> str:
         with np.printoptions(precision=6):
             params = [f"  {name} = {np.array(value)}" for name, value in self.params.items()]
         return "\n".join([f"Fit of {self.model}", self._summary(), *params, *self._table()])
 
     def _table(self) -> list[str]:
         """The coefficients. If there are many, the first that are not zero."""
-        coef = self.coef if self.coef.ndim == 2 else self.coef[:, None]
+        coef = np.asarray(self.coef if self.coef.ndim == 2 else self.coef[:, None])
         shown, outputs = np.arange(len(coef)), coef.shape[1]
         if len(coef) > SHOWN_ROWS:
             shown = np.flatnonzero(coef.any(axis=1))[:SHOWN_ROWS]
-        heads: Any = ["coef"]
-        if self.coef.ndim == 2:
-            heads = range(outputs) if self.classes is None else self.classes[:outputs]
-        given = self.feature_names
-        names = ["", "intercept", *(f"x{j}" if given is None else given[j] for j in shown)]
+        heads, columns = self.output_names or ["coef"], self.column_names
+        names = ["", "intercept", *(columns[j] for j in shown)]
         numbers = np.vstack([self.intercept, coef[shown]])[:, :SHOWN_OUTPUTS] + 0.0
-        cells = [[str(head) for head in heads][:SHOWN_OUTPUTS]]
+        cells = [heads[:SHOWN_OUTPUTS]]
         cells += [[f"{value:.6g}" for value in row] for row in numbers]
         left, right = max(map(len, names)), max(len(cell) for row in cells for cell in row) + 2
         lines = [

@@ -9,18 +9,23 @@ import numpy as np
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.data.frames import Schema
 from jaxlin.data.matrix import Matrix
 from jaxlin.fitting import choice
 from jaxlin.fitting.design import Design
 from jaxlin.fitting.many_targets import fit_together
 from jaxlin.fitting.one_target import Fitted, fit_target
+from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
+from jaxlin.fitting.results import Fit
 from jaxlin.fitting.selected_fit import fit_selected
+from jaxlin.fitting.target import Target
+from jaxlin.models.model import Model
 from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import Options, Request
+from jaxlin.solvers.solve import History, Options, Request
 
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
 COLLAPSE_ROWS = 50_000  # the most that are searched for a collapsed scale
@@ -54,6 +59,14 @@ class Answer(NamedTuple):
             max(solution.n_iter for solution in solutions),
             max(solution.optimality for solution in solutions),
         )
+
+    def result(self, target: Target, model: Model, schema: Schema, response: Response) -> Fit:
+        fit = Fit.of(
+            self.summary, self.solver, self.coef, self.intercept, target, model, schema, response
+        )
+        logs = [part.solution.history for part in self.parts if part.solution.history]
+        history = History(*map(np.concatenate, zip(*logs, strict=True))) if logs else None
+        return fit.replace(history=history, rank=self.worst.rank)
 
     def without_data(self) -> "Answer":
         """What is needed to explain it, with the copies of X let go."""
@@ -120,7 +133,7 @@ def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> An
 
     with single_threaded_blas() if limited else contextlib.nullcontext():
         matrix = Matrix(X, compact=small or solver.needs_trace)
-        design = Design.of(matrix, weights, penalty, intercept, standardize, target.loss.shape)
+        design = Design.of(matrix, weights, penalty, problem.shape, standardize)
         done = (
             fit_together(design, target, offset, options) if target.separate and not named else {}
         )

@@ -14,7 +14,7 @@ from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.selection import Selection
 from jaxlin.fitting.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
 from jaxlin.models.penalties import Penalty
-from jaxlin.objectives.penalty_parts import Shape
+from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solve import Options, Solution
@@ -78,9 +78,8 @@ def _fit_to_sample(problem: Problem, solver: Solver) -> Array | None:
 def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fitted | None:
     """Without dependent columns, and with orthogonal ones if need be. None if they are so."""
     X, weights, intercept = problem.X, problem.weights, problem.intercept
-    design = Design.of(
-        Matrix(X, compact=False), weights, Penalty(), intercept, problem.standardize, ()
-    )
+    shape = Shape(X.shape[1], (), intercept)
+    design = Design.of(Matrix(X, compact=False), weights, Penalty(), shape, problem.standardize)
     design = design.conditioned()
     assert design.dependence is not None
     kept, columns = design.dependence.kept, design.matrix.X

@@ -36,19 +36,14 @@ class Selection:
     def __init__(self, problem: Problem, parts: Parts | None = None, kinked: bool = False) -> None:
         self.problem, self.shape = problem, problem.shape
         self.parts = smooth, kinks = parts or declared_parts(problem)
-        shape, loss, learned = self.shape, problem.target.loss, problem.target.learned
+        shape, loss = self.shape, problem.target.loss
         self.columns = Gathered(problem.X, problem.weights, problem.intercept, shape.learned > 0)
         self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
         self.corners = find_corners(loss, y) if kinked else None
         if kinked and self.corners is None:
             raise ValueError("InteriorPoint is for a loss of one eta with kinks; leave solver out")
 
-        present = shape.spread(True, problem.intercept).reshape(shape.rows, -1)
-        if learned is not None:
-            present[learned.first :] = np.arange(shape.width) == shape.p
-            present[learned.pinned or slice(0)] = False
-        self.present = present.ravel()
-        """Marks the parameters that exist."""
+        self.present = shape.present
         self.penalised = np.zeros(shape.size, bool) if kinks is None else kinks.zeroed()
         self.penalised &= shape.spread(True, False)
         self.kinks = kinks if isinstance(kinks, Kinks) else Kinks(1.0 * self.penalised)

@@ -1,17 +1,20 @@
 """Where a fit starts, and where it starts again if that was so poor as to hide the answer."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, namespace
 from jaxlin.core.status import Status
-from jaxlin.data.checks import live_rows
+from jaxlin.data.checks import as_numbers, live_rows, require_finite
+from jaxlin.data.placeholders import placeholder
 from jaxlin.data.rows import Observed
+from jaxlin.fitting.problem import Problem
 from jaxlin.objectives.landscape import is_redescending
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.solve import Solution
 
 # Newton's method comes down an exponential by about 2 in eta at each iteration, so it pays to see
@@ -28,13 +31,31 @@ class Levels(NamedTuple):
     """The output that each parameter belongs to."""
     observed: Observed
 
+    @staticmethod
+    def of(shape: Shape, row: Array, observed: Observed) -> "Levels":
+        """Without an intercept, eta is positive if each column keeps to the sign in ``row``."""
+        if shape.intercept:
+            unit = shape.spread(0.0, 1.0)
+            unit[len(unit) - shape.learned * shape.width :] = 0
+        else:
+            unit = shape.spread(namespace(row).sign(row.astype(float)) / max(shape.p, 1))
+        return Levels(unit, np.arange(shape.size) // shape.width, observed)
+
+    def constants(self, y: Array) -> list[Array]:
+        """Starts for a loss that is undefined or flat at zero."""
+        mean, median = y.mean(), namespace(y).median(y)
+        return [c * self.unit for c in (0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0)]
+
+    def cancelling(self, offset: Array) -> Array:
+        return -namespace(offset).median(offset, axis=0).reshape(-1)[self.output] * self.unit
+
 
 def cold_start(objective: LinearObjective | Restricted, levels: Levels) -> Array:
     zero, (_, weights, offset) = np.zeros(len(levels.unit)), levels.observed
     if offset is None or objective.sizes[0] < LARGE_OFFSET:
         return zero
-    typical = np.median(offset[live_rows(weights)], axis=0).reshape(-1)
-    best = _lowest(objective, [zero, objective.centred(-typical[levels.output] * levels.unit)])
+    cancelling = levels.cancelling(offset[live_rows(weights)])
+    best = _lowest(objective, [zero, objective.centred(cancelling)])
     return zero if best is None else best
 
 
@@ -62,9 +83,7 @@ def recovered(
     if not is_stillborn(solution):
         return solution
     y = levels.observed.y[live_rows(levels.observed.weights)]
-    mean, median = np.mean(y), np.median(y)
-    constants = 0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0
-    start = _lowest(objective, [constant * levels.unit for constant in constants])
+    start = _lowest(objective, levels.constants(y))
     return solution if start is None else better(solution, run(start))
 
 
@@ -79,3 +98,23 @@ def _lowest(objective: LinearObjective | Restricted, starts: list[Array]) -> Arr
     points = (objective.evaluate(objective.feasible(start)) for start in starts)
     finite = [point for point in points if point.finite]
     return min(finite, key=objective.total).x if finite else None
+
+
+def read_start(init: Any, problem: Problem) -> Array:
+    """One row for each output or target: its coefficients, then its intercept."""
+    p, outputs, params = problem.shape.p, problem.target.outputs, getattr(init, "params", {})
+    if hasattr(init, "coef"):
+        init = init.coef, init.intercept
+    paired = isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) > 0
+    given: Any = init if paired else (init, 0.0)
+    coef, intercept = (a if namespace(a) is not np else as_numbers("init", a) for a in given)
+    if coef.shape != (p, *outputs) or intercept.shape not in ((), outputs):
+        raise ValueError(
+            f"init has coefficients of shape {coef.shape} and an intercept of shape "
+            f"{intercept.shape}, but the model's are {(p, *outputs)} and {outputs}"
+        )
+    xp = namespace(coef, intercept)
+    start = xp.concatenate([coef, xp.broadcast_to(intercept, (1, *outputs))], dtype=float)
+    require_finite("init", placeholder(start))
+    start, learned = xp.atleast_2d(start.T), problem.target.learned
+    return start if learned is None else learned.start(start, params)

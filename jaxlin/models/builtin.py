@@ -9,7 +9,8 @@ from jax import Array
 from jax.nn import logsumexp, softplus
 from jax.scipy.special import gammaln, log_ndtr
 
-from jaxlin.core.arguments import number
+from jaxlin.core.arguments import setting
+from jaxlin.core.control import is_traced
 from jaxlin.core.special import log_rising_factorial
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.model import Model
@@ -25,37 +26,37 @@ def builtin(regular: bool = True, **options: Any) -> Callable[[Callable[..., Arr
     return lambda function: loss(function, **options).replace(pure=True, regular=regular)
 
 
-@builtin()
+@builtin(likelihood="scaled")
 def squared_error(eta: Array, y: Array) -> Array:
     """``(eta - y)**2``"""
     return (eta - y) ** 2
 
 
-@builtin(labels=(0, 1))
+@builtin(labels=(0, 1), likelihood=True)
 def logistic01(eta: Array, y: Array) -> Array:
     """``log(1 + exp(eta)) - y*eta``"""
     return softplus(eta) - y * eta
 
 
-@builtin(labels=(-1, 1))
+@builtin(labels=(-1, 1), likelihood=True)
 def logistic_pm1(eta: Array, y: Array) -> Array:
     """``log(1 + exp(-y*eta))``"""
     return softplus(-y * eta)
 
 
-@builtin(labels="classes", outputs=lambda classes: classes)
+@builtin(labels="classes", outputs=lambda classes: classes, likelihood=True)
 def softmax(eta: Array, y: Array) -> Array:
     """``logsumexp(eta) - eta[y]``, with one eta for each class."""
     return logsumexp(eta) - eta[y]
 
 
-@builtin(labels="classes", outputs=lambda classes: classes - 1)
+@builtin(labels="classes", outputs=lambda classes: classes - 1, likelihood=True)
 def softmax_reference(eta: Array, y: Array) -> Array:
     """Softmax with the last class's eta fixed at 0."""
     return softmax(jnp.append(eta, 0.0), y)
 
 
-@builtin(mean=jnp.exp, support=(0, jnp.inf))
+@builtin(mean=jnp.exp, support=(0, jnp.inf), likelihood=True)
 def poisson(eta: Array, y: Array) -> Array:
     """``exp(eta) - y*eta``"""
     return jnp.exp(eta) - y * eta
@@ -63,7 +64,7 @@ def poisson(eta: Array, y: Array) -> Array:
 
 def huber(delta: float = 1.345) -> Loss:
     """``r**2 / 2`` for a residual within ``delta``, else ``delta * (abs(r) - delta/2)``."""
-    return _huber.replace(name="huber", settings=(number("delta", delta, positive=True),))
+    return _huber.replace(name="huber", settings=(setting("delta", delta, positive=True),))
 
 
 @builtin()
@@ -72,19 +73,19 @@ def _huber(eta: Array, y: Array, delta: float = 1.0) -> Array:
     return jnp.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
 
 
-@builtin(mean=jnp.exp, support=(1e-300, jnp.inf))
+@builtin(mean=jnp.exp, support=(1e-300, jnp.inf), likelihood="scaled")
 def gamma(eta: Array, y: Array) -> Array:
     """``y*exp(-eta) + eta``"""
     return y * jnp.exp(-eta) + eta
 
 
-@builtin(labels=(0, 1))
+@builtin(labels=(0, 1), likelihood=True)
 def probit(eta: Array, y: Array) -> Array:
     """``-log Phi((2y - 1) * eta)``"""
     return -log_ndtr((2 * y - 1) * eta)
 
 
-@builtin(labels=(0, 1))
+@builtin(labels=(0, 1), likelihood=True)
 def cloglog(eta: Array, y: Array) -> Array:
     """``-y*log(1 - exp(-exp(eta))) + (1 - y)*exp(eta)``"""
     inner = jnp.clip(eta, -36, 6)  # beyond these, the loss of a 1 is linear to within rounding
@@ -94,9 +95,9 @@ def cloglog(eta: Array, y: Array) -> Array:
 
 def quantile(tau: float = 0.5) -> Loss:
     """``tau * r`` for a residual above zero, else ``(tau - 1) * r``."""
-    if not 0 < number("tau", tau) < 1:
+    if not is_traced(level := setting("tau", tau)) and not 0 < level < 1:
         raise ValueError(f"tau must be between 0 and 1, not {tau!r}")
-    return _quantile.replace(name="quantile", settings=(float(tau),))
+    return _quantile.replace(name="quantile", settings=(level,))
 
 
 @builtin(regular=False)
@@ -113,17 +114,23 @@ def hinge(eta: Array, y: Array) -> Array:
 
 def student_t(df: float = 4.0) -> Loss:
     """Minus the log density of Student's t about eta, with a learned ``scale``."""
-    return _student_t.replace(name="student_t", settings=(number("df", df, positive=True),))
+    return _student_t.replace(name="student_t", settings=(setting("df", df, positive=True),))
 
 
-@builtin(regular=False, params={"scale": positive(1.0)})
+@builtin(regular=False, params={"scale": positive(1.0)}, likelihood=True)
 def _student_t(eta: Array, y: Array, params: dict[str, Array], df: float = 4.0) -> Array:
     z, constant = (y - eta) / params["scale"], gammaln(df / 2) - gammaln((df + 1) / 2)
     spread = params["scale"] * jnp.sqrt(df * jnp.pi)
     return (df + 1) / 2 * jnp.log1p(z**2 / df) + jnp.log(spread) + constant
 
 
-@builtin(regular=False, params={"theta": positive(1.0)}, mean=jnp.exp, support=(0, jnp.inf))
+@builtin(
+    regular=False,
+    params={"theta": positive(1.0)},
+    mean=jnp.exp,
+    support=(0, jnp.inf),
+    likelihood=True,
+)
 def negative_binomial(eta: Array, y: Array, params: dict[str, Array]) -> Array:
     """Minus the log probability of a count of mean ``mu = exp(eta)`` and variance
     ``mu + mu**2 / theta``, with a learned ``theta``."""
@@ -138,7 +145,7 @@ def _even_thresholds(classes: int) -> dict[str, Any]:
     return {"thresholds": increasing(np.log(below / (classes - below)))}
 
 
-@builtin(regular=False, labels="ordered", params=_even_thresholds)
+@builtin(regular=False, labels="ordered", params=_even_thresholds, likelihood=True)
 def ordinal(eta: Array, y: Array, params: dict[str, Array]) -> Array:
     """``-log(sigmoid(c[y] - eta) - sigmoid(c[y-1] - eta))``, with learned ``thresholds`` c."""
     c = params["thresholds"]

@@ -8,7 +8,7 @@ from jaxlin.core.control import Array
 
 
 class Grouping(NamedTuple):
-    numbers: Array | None
+    numbers: tuple[int, ...] | None
     """The group of each column, or -1 for none. None makes each column a group."""
     complete: bool = True
     """Whether ``numbers`` has to reach the last column."""
@@ -36,7 +36,7 @@ def read_groups(groups: Any) -> Grouping:
     if np.ndim(next(iter(groups))) == 0:
         if any(label is None or label != label for label in groups):
             raise ValueError("groups has a missing label; give each column one")
-        return Grouping(np.unique(np.asarray(groups), return_inverse=True)[1])
+        return Grouping(tuple(np.unique(np.asarray(groups), return_inverse=True)[1].tolist()))
     members = [np.asarray(group) for group in groups]
     if not all(m.ndim == 1 and m.dtype.kind in "iu" and len(m) and m.min() >= 0 for m in members):
         raise ValueError("each of the groups must list one or more column numbers, from 0")
@@ -49,4 +49,4 @@ def read_groups(groups: Any) -> Grouping:
         )
     index = np.full(distinct[-1] + 1, -1)
     index[columns] = np.repeat(np.arange(len(members)), [len(group) for group in members])
-    return Grouping(index, complete=False)
+    return Grouping(tuple(index.tolist()), complete=False)

@@ -7,13 +7,14 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from jaxlin.core.arguments import count
+from jaxlin.core.arguments import brief, count
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
 from jaxlin.models.params import Params
 
 Outputs = int | Callable[[int], int] | None
 Labels = Sequence[float] | Literal["classes", "ordered"] | None
+Likelihood = bool | Literal["scaled"]
 
 
 class Loss(Record):
@@ -26,7 +27,8 @@ class Loss(Record):
     mean: Callable[..., Array] | None = static(default=None)
     support: tuple[float, float] | None = static(default=None)
     params: Params | Callable[[int], Any] | None = static(default=None)
-    settings: tuple[float, ...] = ()
+    likelihood: Likelihood = static(default=False)
+    settings: tuple[Array, ...] = ()
     """Further arguments of the function. They are inputs, so changing them compiles nothing."""
     pure: bool = static(default=False)
     """Whether the function reads nothing but its arguments, and so needs no fresh trace."""
@@ -37,7 +39,7 @@ class Loss(Record):
         return self.function(eta, y, *params, *self.settings)
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{value:g}" for value in self.settings)
+        settings = ", ".join(map(brief, self.settings))
         return f"{self.name}({settings})" if settings else self.name
 
 
@@ -53,6 +55,7 @@ def loss(  # type: ignore[misc]
     labels: Labels = None,
     mean: Callable[..., Array] | None = None,
     support: tuple[float, float] | None = None,
+    likelihood: Likelihood = False,
 ) -> Any:
     """Declare ``fn(eta, y)``, the loss of one row, written with ``jax.numpy``.
 
@@ -70,11 +73,14 @@ def loss(  # type: ignore[misc]
             is the same, but an ordered categorical keeps its own order.
         mean: maps ``eta``, or ``(eta, params)``, to the response that ``predict`` returns.
         support: the least and the greatest ``y`` that the loss is meant for.
+        likelihood: True if the loss is minus a log-likelihood, or ``"scaled"`` if it is that times
+            an unknown dispersion. :func:`infer` then gives model-based errors by default.
     """
     if fn is None:
-        return functools.partial(
-            loss, outputs=outputs, params=params, labels=labels, mean=mean, support=support
-        )
+        options = {"outputs": outputs, "params": params, "labels": labels, "mean": mean}
+        return functools.partial(loss, **options, support=support, likelihood=likelihood)
+    if likelihood not in (True, False, "scaled"):
+        raise ValueError(f'likelihood must be True, False or "scaled", not {likelihood!r}')
     if not callable(fn):
         raise TypeError(f"a loss must be a function of (eta, y), not {type(fn).__name__}")
     if mean is not None and not callable(mean):
@@ -98,7 +104,7 @@ def loss(  # type: ignore[misc]
             f"a loss takes (eta, y), but {name} does not. If it builds a loss or a model, call it, "
             f"as in {name}(0.5). If it has parameters to learn, declare them with params="
         )
-    return Loss(fn, name, outputs, _checked(labels), mean, support, params)
+    return Loss(fn, name, outputs, _checked(labels), mean, support, params, likelihood)
 
 
 def takes(fn: Callable[..., Any], count: int) -> bool:

@@ -18,10 +18,11 @@ class Param(NamedTuple):
     kind: str
 
     def free(self, value: Array) -> Array:
-        value = np.ravel(value)
+        xp = namespace(value)
+        value = xp.ravel(value)
         if self.kind == "increasing":
-            return np.append(value[:1], np.log(np.diff(value)))
-        return np.log(value) if self.kind == "positive" else value
+            return xp.append(value[:1], xp.log(xp.diff(value)))
+        return xp.log(value) if self.kind == "positive" else value
 
     def value(self, free: Array) -> Array:
         xp = namespace(free)
@@ -88,4 +89,4 @@ class Params(NamedTuple):
                     f"init has {np.size(value)} values of {name}, not {len(param.start)}"
                 )
             parts.append(param.free(value) - param.free(param.start))
-        return np.concatenate(parts)
+        return namespace(*parts).concatenate(parts)

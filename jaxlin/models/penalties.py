@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.arguments import number
-from jaxlin.core.control import Array
+from jaxlin.core.arguments import brief, nan_unless, setting
+from jaxlin.core.control import Array, is_traced, namespace, tiny
 from jaxlin.core.record import Record, static
 from jaxlin.models.groups import Grouping, read_groups
 
@@ -24,7 +25,7 @@ class Term(Record):
         return False
 
     def __repr__(self) -> str:
-        return f"{self.name}({'...' if np.ndim(self.strength) else format(self.strength, 'g')})"
+        return f"{self.name}({brief(self.strength)})"
 
 
 class L1(Term):
@@ -40,7 +41,7 @@ class L2(Term):
 
 
 class GroupL1(Term):
-    grouping: Grouping
+    grouping: Grouping = static()
     name = "group_l1"
 
 
@@ -52,8 +53,7 @@ class Bounds(Term):
     name = "bounds"
 
     def __repr__(self) -> str:
-        ends = ("..." if np.ndim(end) else format(end, "g") for end in (self.lower, self.upper))
-        return f"bounds({', '.join(ends)})"
+        return f"bounds({brief(self.lower)}, {brief(self.upper)})"
 
 
 class Tikhonov(Term):
@@ -82,7 +82,7 @@ class Custom(Term):
 
 
 def _multiple(strength: float, text: str) -> str:
-    return text if strength == 1 else f"{strength:g} * {text}"
+    return text if brief(strength) == "1" else f"{brief(strength)} * {text}"
 
 
 T = TypeVar("T", bound=Term)
@@ -105,7 +105,7 @@ class Penalty(Record):
     __radd__ = __add__
 
     def __mul__(self, lam: float) -> "Penalty":
-        lam = number("a penalty's multiplier", lam)
+        lam = setting("a penalty's multiplier", lam)
         return Penalty(tuple(term.replace(strength=lam * term.strength) for term in self.terms))
 
     __rmul__ = __mul__
@@ -139,18 +139,33 @@ class Penalty(Record):
                     raise ValueError(
                         f"{term.name} has {len(term.strength)} factors for {size} coefficients"
                     )
-                total += term.strength
+                total = total + term.strength
         return total
 
 
 def _strength(lam: float, factors: ArrayLike | None, each: str = "column") -> Array:
-    lam = number("lam", lam)
+    lam = setting("lam", lam)
     if factors is None:
         return lam
-    factors = np.asarray(factors, dtype=float)
-    if factors.ndim != 1 or not ((factors >= 0) & (factors < np.inf)).all():
-        raise ValueError(f"factors must be one finite number of at least 0 for each {each}")
-    return lam * factors
+    factors, wanted = (
+        _floats(factors),
+        f"factors must be one finite number of at least 0 for each {each}",
+    )
+    if factors.ndim != 1:
+        raise ValueError(wanted)
+    return lam * _checked(factors, (factors >= 0) & (factors < np.inf), wanted)
+
+
+def _floats(values: Any) -> Array:
+    return (jnp if is_traced(values) else np).array(values, dtype=float)
+
+
+def _checked(values: Array, valid: Array, message: str) -> Array:
+    if is_traced(valid):
+        return nan_unless(valid.all(), values)
+    if not valid.all():
+        raise ValueError(message)
+    return values
 
 
 def l1(lam: float = 1.0, factors: ArrayLike | None = None) -> Penalty:
@@ -182,31 +197,35 @@ def bounds(lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> Pe
 
     Each end is a number, or one for each column. None or infinity leaves it open.
     """
-    low = np.array(-np.inf if lower is None else lower, dtype=float)
-    high = np.array(np.inf if upper is None else upper, dtype=float)
+    low = _floats(-np.inf if lower is None else lower)
+    high = _floats(np.inf if upper is None else upper)
     if max(low.ndim, high.ndim) > 1 or (low.ndim and high.ndim and len(low) != len(high)):
         raise ValueError(
             "each of the bounds must be a number or one for each column, "
             f"but lower has shape {low.shape} and upper {high.shape}"
         )
-    if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
-        raise ValueError("bounds need lower <= upper, with a finite value between them and no NaN")
+    wanted = "bounds need lower <= upper, with a finite value between them and no NaN"
+    low = _checked(low, (low <= high) & (low < np.inf) & (high > -np.inf), wanted)
     return Penalty((Bounds(1.0, low, high),))
 
 
 def tikhonov(P: ArrayLike) -> Penalty:
     """``w @ P @ w`` for a positive semidefinite P, summed over classes, outputs or targets."""
-    matrix = np.array(P.toarray() if hasattr(P, "toarray") else P, dtype=float)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
-        raise ValueError(
-            f"P must be a finite square matrix, but its shape is {matrix.shape}; "
-            "to penalise the squares of D @ w, pass D.T @ D"
-        )
-    matrix = (matrix + matrix.T) / 2
+    matrix = _floats(P.toarray() if hasattr(P, "toarray") else P)
+    wanted = (
+        f"P must be a finite square matrix, but its shape is {matrix.shape}; "
+        "to penalise the squares of D @ w, pass D.T @ D"
+    )
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(wanted)
+    xp = namespace(matrix)
+    matrix = _checked((matrix + matrix.T) / 2, xp.isfinite(matrix), wanted)
     try:  # the margin allows for a P that was rounded to float32
-        np.linalg.cholesky(matrix + np.diag(1e-6 * abs(matrix).sum(axis=0) + 1e-300))
+        root = xp.linalg.cholesky(matrix + xp.diag(1e-6 * abs(matrix).sum(axis=0) + tiny(matrix)))
     except np.linalg.LinAlgError:
-        raise ValueError("P must be positive semidefinite, or it rewards large w") from None
+        root = np.array(np.nan)
+    wanted = "P must be positive semidefinite, or it rewards large w"
+    matrix = _checked(matrix, xp.isfinite(root), wanted)
     return Penalty((Tikhonov(1.0, matrix),))
 
 

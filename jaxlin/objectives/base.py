@@ -27,7 +27,7 @@ class Point(NamedTuple):
     def unevaluated(x: Array) -> "Point":
         """A start. Every solver's first step goes nowhere and evaluates it, so that a compiled
         solver holds one copy of the objective fewer."""
-        return Point(x, np.float64(np.inf), np.zeros_like(x))
+        return Point(x, np.float64(np.inf), namespace(x).zeros_like(x))
 
 
 class Objective(Record):
@@ -101,11 +101,11 @@ class Objective(Record):
         """How much the nonsmooth penalty changes between two points."""
         return 0.0 if self.nonsmooth is None else self.nonsmooth.change(old, new)
 
-    def resists(self, direction: Array) -> bool:
+    def resists(self, direction: Array) -> Array:
         """Whether the penalty grows without bound along ``direction``."""
-        if self.smooth is not None and self.smooth(2 * direction) > self.smooth(direction):
-            return True
-        return self.nonsmooth is not None and self.nonsmooth.resists(direction)
+        smooth, kinks = self.smooth, self.nonsmooth
+        grows = np.False_ if smooth is None else smooth(2 * direction) > smooth(direction)
+        return grows if kinks is None else grows | kinks.resists(direction)
 
     def feasible(self, x: Array) -> Array:
         return x if self.nonsmooth is None else self.nonsmooth.feasible(x)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import Array, tiny
 from jaxlin.data.block import triangle_index, unpack
 from jaxlin.data.rows import Batch
 from jaxlin.objectives.row_loss import RowLoss
@@ -22,7 +22,7 @@ PROBES = 12
 def off_zero(eta: Array) -> Array:
     """Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
     ``max(eta, 0) + log1p(exp(-abs(eta)))``. Just beside it, the slope is right."""
-    return jnp.where(eta == 0, TINY, eta)
+    return eta + jnp.where(eta == 0, tiny(eta), 0.0)
 
 
 def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
@@ -56,13 +56,15 @@ def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
     return batch.design.squared().pull(_by_row(diagonal, theta, batch))
 
 
-def hessian_blocks(loss: RowLoss, theta: Array, batch: Batch, dtype: Any = np.float64) -> Array:
+def hessian_blocks(
+    loss: RowLoss, theta: Array, batch: Batch, dtype: Any = float, fits: int = 1
+) -> Array:
     """One Gram matrix, or one for each pair of outputs in the upper triangle."""
     curvature = _by_row(loss.curvature, theta, batch)
     pairs = curvature[np.triu_indices(*loss.shape)] if loss.shape else curvature[None]
     # This changes no value, as dead rows are zero. But XLA stores a quotient, where it would
     # recompute cheaper operations for each column that they multiply.
-    return batch.design.gram(pairs / jnp.where(batch.live, 1.0, 2.0)[None], dtype)
+    return batch.design.gram(pairs / jnp.where(batch.live, 1.0, 2.0)[None], dtype, fits)
 
 
 def rough_hessian_blocks(loss: RowLoss, theta: Array, batch: Batch) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.core.control import EPSILON, TINY, Array, namespace
+from jaxlin.core.control import EPSILON, TINY, Array, loosened, namespace, tiny
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 
@@ -26,14 +26,19 @@ class Groups(NamedTuple):
         return np.bincount(self.number, values)[self.number]
 
     def norms(self, x: Array) -> Array:
-        return namespace(x).sqrt(self.sums((self.stretch * x) ** 2))
+        xp, squares = namespace(x), self.sums((self.stretch * x) ** 2)
+        if xp is np:
+            return np.sqrt(squares)
+        return xp.where(
+            squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0
+        )  # no NaN slope
 
     def pressure(self, gradient: Array) -> Array:
         """How hard ``gradient`` pulls each group away from zero, relative to its strength."""
         dual = self._replace(
             stretch=1 / namespace(gradient).where(self.strength > 0, self.stretch, 1)
         )
-        return dual.norms(gradient) / (self.strength + TINY)
+        return dual.norms(gradient) / (self.strength + tiny(gradient))
 
 
 class Bend(NamedTuple):
@@ -46,7 +51,7 @@ class Bend(NamedTuple):
     def times(self, v: Array) -> Array:
         return self.diagonal * v - self.radial * self.groups.sums(self.radial * v)
 
-    def matrix(self, dtype: Any = np.float64) -> Array:
+    def matrix(self, dtype: Any = float) -> Array:
         xp, number, radial = namespace(self.radial), self.groups.number, self.radial.astype(dtype)
         together = number[:, None] == number[None]
         return xp.diag(self.diagonal.astype(dtype)) - together * xp.outer(radial, radial)
@@ -71,7 +76,7 @@ class Face(NamedTuple):
         reach = xp.where(step == 0, np.inf, room / step).min()
         if self.bend is None:
             return reach
-        return xp.minimum(reach, 1 / xp.maximum(self._shrinkage(step).max(), TINY))
+        return xp.minimum(reach, 1 / xp.maximum(self._shrinkage(step).max(), tiny(step)))
 
     def slide(self, step: Array) -> Array:
         """``x + step``, with each parameter or group held at the first kink that it meets."""
@@ -82,7 +87,7 @@ class Face(NamedTuple):
     def _shrinkage(self, step: Array) -> Array:
         assert self.bend is not None
         sums, radial = self.bend.groups.sums, self.bend.radial
-        return -sums(radial * step) / (sums(radial * self.x) + TINY)
+        return -sums(radial * step) / (sums(radial * self.x) + tiny(step))
 
 
 class Kinks(Nonsmooth):
@@ -103,14 +108,17 @@ class Kinks(Nonsmooth):
         if (groups := self.groups) is None:
             return change
         squares = groups.stretch**2 * (new - old) * (new + old)
-        return change + squares / (groups.norms(new) + groups.norms(old) + TINY) @ groups.strength
+        norms = groups.norms(new) + groups.norms(old)
+        return change + squares / (norms + (norms == 0)) @ groups.strength
 
     def metric(self, scale: Array) -> Array:
         if (groups := self.groups) is None:
             return scale
         xp, grouped = namespace(scale), groups.strength > 0
         squares = xp.where(grouped, groups.stretch, 1.0) ** 2
-        mean = groups.sums(grouped * scale / squares) / (groups.sums(grouped + 0 * scale) + TINY)
+        mean = groups.sums(grouped * scale / squares) / (
+            groups.sums(grouped + 0 * scale) + tiny(scale)
+        )
         return xp.where(grouped, squares * mean, scale)
 
     def prox(self, v: Array, step: Array) -> Array:
@@ -119,14 +127,15 @@ class Kinks(Nonsmooth):
         v = self.feasible(v - xp.minimum(xp.maximum(v, -threshold), threshold))
         if (groups := self.groups) is None:
             return v
-        shrinkage = step * groups.stretch**2 * groups.strength / (groups.norms(v) + TINY)
-        return xp.where(shrinkage < 1, v * (1 - shrinkage), 0.0)
+        norms, shrinkage = groups.norms(v), step * groups.stretch**2 * groups.strength
+        kept = (shrinkage < norms) | (groups.strength == 0)
+        return xp.where(kept, v * (1 - shrinkage / (norms + (norms == 0))), 0.0)
 
     def residual(self, x: Array, gradient: Array) -> Array:
         xp, groups = namespace(x), self.groups
         if groups is not None:
             norms = groups.norms(x)
-            gradient = gradient + groups.strength * (groups.stretch**2 * x / (norms + TINY))
+            gradient = gradient + groups.strength * (groups.stretch**2 * x / (norms + tiny(x)))
         least = xp.where(x > 0, self.strength, -self.strength)
         most = xp.where(x < 0, -self.strength, self.strength)
         if self.box is not None:
@@ -184,18 +193,20 @@ class Kinks(Nonsmooth):
         return np.where(groups.strength > 0, together, pressure)
 
     def feasible(self, x: Array) -> Array:
-        return x if self.box is None else namespace(x).clip(x, *self.box)
+        return x if self.box is None else namespace(x, *self.box).clip(x, *self.box)
 
     def snapped(self, x: Array) -> Array:
         """``x`` with what a change of units has rounded off a bound put back on it."""
         for bound in self.box or ():
-            x = np.where(abs(x - bound) <= 8 * EPSILON * abs(x), bound, x)
+            bound = namespace(bound).broadcast_to(bound, x.shape)
+            near = abs(x - bound) <= 8 * loosened(EPSILON, x) * abs(x)
+            x = namespace(x).where(near, bound, x)
         return x
 
-    def resists(self, direction: Array) -> bool:
+    def resists(self, direction: Array) -> Array:
         lower, upper = self.box or (-np.inf, np.inf)
-        walled = np.where(direction > 0, upper < np.inf, (direction < 0) & (lower > -np.inf))
-        return bool(self(direction) > 0 or walled.any())
+        walled = (direction > 0) & (upper < np.inf) | (direction < 0) & (lower > -np.inf)
+        return (self(direction) > 0) | walled.any()
 
     def zeroed(self) -> Array:
         return self.total_strength > 0
@@ -205,7 +216,7 @@ class Kinks(Nonsmooth):
         return Kinks(lam * self.strength, self.box, groups)
 
     def rescaled(self, scale: Array) -> "Kinks":
-        box = self.box and (self.box[0] * scale, self.box[1] * scale)
+        box = self.box and (_bound_times(self.box[0], scale), _bound_times(self.box[1], scale))
         groups = self.groups and self.groups._replace(stretch=self.groups.stretch / scale)
         return Kinks(self.strength / scale, box, groups)
 
@@ -215,3 +226,9 @@ class Kinks(Nonsmooth):
             return taken
         number = np.unique(taken.groups.number, return_inverse=True)[1]
         return taken.replace(groups=taken.groups._replace(number=number))
+
+
+def _bound_times(bound: Array, scale: Array) -> Array:
+    """An infinite bound is kept out of the product, where it would make derivatives NaN."""
+    xp = namespace(bound, scale)
+    return bound * xp.where(xp.isinf(bound), 1.0, scale)

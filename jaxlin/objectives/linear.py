@@ -9,7 +9,7 @@ from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import static
 from jaxlin.data.block import Frame
-from jaxlin.data.rows import Chunk, Rows
+from jaxlin.data.rows import Chunk, Rows, Whole
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.row_loss import RowLoss
@@ -20,8 +20,9 @@ USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
 
 def target_sizes(y: Array, offset: Array | None) -> Array:
     """The largest offset and a typical target, as one argument, since each costs a launch time."""
-    targets = np.sort(abs(y[:: len(y) // 9 + 1]), axis=None)
-    return np.array([0.0 if offset is None else abs(offset).max(), targets[len(targets) // 2]])
+    xp = namespace(y, offset)
+    targets = xp.sort(abs(y[:: len(y) // 9 + 1]), axis=None)
+    return xp.array([0.0 if offset is None else abs(offset).max(), targets[len(targets) // 2]])
 
 
 def greatest_spread(sizes: Array) -> Array:
@@ -37,13 +38,13 @@ class LinearObjective(Objective):
     """The parameters are the coefficients of the columns of ``rows.frame``, output by output."""
 
     loss: RowLoss
-    rows: Rows | Chunk
+    rows: Rows | Chunk | Whole
     sizes: Array
     """From :func:`target_sizes`."""
     gauge: Array | None
     """Marks the columns on which the minimiser sums to zero over the outputs."""
     idle: Array | None
-    """Marks the parameters of columns that the frame sets to zero."""
+    """Marks the parameters that stay at zero, as those of columns that the frame sets to zero."""
     prefers_dense: bool = static()
     rare: Array | None = None
     """Marks the columns that vary in too few rows for a sample to learn about them."""
@@ -58,7 +59,7 @@ class LinearObjective(Objective):
         if self.smooth is not None:
             penalty, pull = call(SmoothPenalty.value_and_gradient, self.smooth, x)
             value, gradient = value + penalty, gradient + pull
-        return Point(x, value, gradient)
+        return Point(x, value, self._active(gradient))
 
     def evaluate_each(self, theta: Array) -> tuple[Array, Array]:
         """For separate targets, the value and gradient of each. ``theta`` has a row for each."""
@@ -75,27 +76,31 @@ class LinearObjective(Objective):
         # Some directions have neither slope nor curvature. Lending them curvature keeps the
         # matrix well conditioned and changes no step.
         xp = namespace(x)
-        if self.idle is not None:
-            hessian = hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
         if self.gauge is not None:
             (outputs,) = self.loss.shape
             lent = self.gauge * abs(hessian.diagonal()).reshape(outputs, -1).mean(axis=0)
             hessian = hessian + xp.kron(np.full((outputs, outputs), 1 / outputs), xp.diag(lent))
         if self.smooth is not None:
             hessian = hessian + call(SmoothPenalty.hessian, self.smooth, x)
+        if self.idle is not None:
+            hessian = hessian * xp.outer(1 - self.idle, 1 - self.idle)
+            hessian = hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
         return hessian
 
     def hessian_times(self, x: Array, direction: Array) -> Array:
         product = self.boost * self._total(chain_rule.hessian_times, x, direction).ravel()
-        if self.smooth is None:
-            return product
-        return product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
+        if self.smooth is not None:
+            product = product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
+        return self._active(product)
 
     def hessian_diagonal(self, x: Array) -> Array:
         diagonal = self.boost * self._total(chain_rule.hessian_diagonal, x).ravel()
         if self.smooth is None:
             return diagonal
         return diagonal + call(SmoothPenalty.hessian_diagonal, self.smooth, x)
+
+    def _active(self, values: Array) -> Array:
+        return values if self.idle is None else values * (1 - self.idle)
 
     def _total(self, summand: Any, *vectors: Array, gram: bool = False) -> Any:
         thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)
@@ -120,9 +125,8 @@ class LinearObjective(Objective):
         if self.rare is None:
             return sample
         frame = frame.replace(inverse_scale=frame.inverse_scale * ~self.rare)
-        return sample.replace(
-            rows=sample.rows.replace(frame=frame), idle=idle_parameters(frame, self.loss)
-        )
+        idle = 1 - self._active(1 - idle_parameters(frame, self.loss))
+        return sample.replace(rows=sample.rows.replace(frame=frame), idle=idle)
 
     def magnitudes(self, x: Array) -> Array:
         """The intercept is left out: a large one says nothing about the precision needed."""
@@ -157,7 +161,7 @@ class LinearObjective(Objective):
 
     @property
     def traceable(self) -> bool:
-        return isinstance(self.rows, Chunk)
+        return not isinstance(self.rows, Rows)
 
     @property
     def scaled_by_sample(self) -> bool:

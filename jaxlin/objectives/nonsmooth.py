@@ -33,7 +33,7 @@ class Nonsmooth(Record):
         """The nearest point that meets any constraints."""
         raise NotImplementedError
 
-    def resists(self, direction: Array) -> bool:
+    def resists(self, direction: Array) -> Array:
         """Whether it grows without bound along ``direction``."""
         raise NotImplementedError
 

@@ -1,6 +1,5 @@
 """A declared penalty as a smooth and a nonsmooth function of flat parameters."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,48 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.arguments import nan_unless, require_concrete
+from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.record import static
 from jaxlin.core.staging import Staged, stage
-from jaxlin.models.penalties import L1, L2, Bounds, Custom, GroupL1, Penalty, Tikhonov
+from jaxlin.models.penalties import L1, L2, Bounds, Custom, GroupL1, Penalty, Term, Tikhonov
 from jaxlin.objectives.kinks import Groups, Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.row_loss import explained_tracing, stage_scalar
+from jaxlin.objectives.shape import Shape
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.users_prox import UsersProx
-
-
-class Shape(NamedTuple):
-    """The flat parameters: for each output in turn, ``p`` coefficients and perhaps an intercept.
-
-    Each learned parameter follows as an output of its own, of which only the intercept is used.
-    """
-
-    p: int
-    outputs: tuple[int, ...] = ()
-    intercept: bool = False
-    learned: int = 0
-
-    @property
-    def width(self) -> int:
-        return self.p + (self.intercept or self.learned > 0)
-
-    @property
-    def rows(self) -> int:
-        return math.prod(self.outputs) + self.learned
-
-    @property
-    def size(self) -> int:
-        return self.width * self.rows
-
-    def spread(self, values: Array, last: Array = 0.0) -> Array:
-        """One value for each parameter, from one for each column and one for all the rest."""
-        spread = np.full((self.rows, self.width), last, np.result_type(values, last))
-        spread[: self.rows - self.learned, : self.p] = values
-        return spread.ravel()
-
-    def coef(self, x: Array) -> Array:
-        own = x.reshape(-1, self.width)[: self.rows - self.learned, : self.p]
-        return own.T.reshape(self.p, *self.outputs)
 
 
 class Parts(NamedTuple):
@@ -72,58 +40,78 @@ class Parts(NamedTuple):
         if not isinstance(kinks, Kinks):
             return np.ones(shape.width, bool)
         centring = kinks.shiftable[: shape.width]
-        coupled = smooth is not None and smooth.matrix is not None and not centring.all()
-        return np.arange(shape.width) >= shape.p if coupled else centring
+        coupled = smooth is not None and smooth.matrix is not None
+        return (np.arange(shape.width) >= shape.p) | centring.all() if coupled else centring
 
 
-def penalty_parts(
-    penalty: Penalty, shape: Shape, units: Array = 1.0, unravel: Callable[..., Any] | None = None
-) -> Parts:
-    """The penalty on ``coef * units``, as a function of ``coef``. Bounds are on ``coef`` itself.
+class _Snapshot(Custom):
+    """A user's term as functions of the flat parameters, known by what they compute."""
 
-    ``unravel`` turns flat parameters into what a user's function takes, if that is not ``coef``.
+    function: Any = static()
+    """None, so that a new lambda compiles nothing."""
+    value: Staged
+    proximal: Staged | None
+
+    @property
+    def smooth(self) -> bool:
+        return self.proximal is None
+
+
+def staged_penalty(
+    penalty: Penalty, shape: Shape, unravel: Callable[..., Any] | None = None, traced: bool = False
+) -> Penalty:
+    """With a snapshot of each of the user's functions.
+
+    ``unravel`` turns flat parameters into what such a function takes, if that is not ``coef``.
     """
-    unravel = unravel or shape.coef
-    return Parts(
-        _smooth(penalty, shape, units, unravel), _nonsmooth(penalty, shape, units, unravel)
-    )
+    if not penalty.has(Custom):
+        return penalty
+    if (kinked := penalty.nonsmooth).has(Custom) and len(kinked.terms) > 1:
+        raise _unknown_prox(kinked)
+
+    def staged(term: Term) -> Term:
+        if type(term) is not Custom:
+            return term
+        how = shape, unravel or shape.coef, traced
+        value, proximal = _staged_value(term, *how), term.prox and _staged_prox(term, *how)
+        if not traced:
+            require_concrete(f"a value that {term} reads", (value, proximal))
+        return _Snapshot(term.strength, None, None, value, proximal)
+
+    return Penalty(tuple(map(staged, penalty.terms)))
 
 
-def _smooth(penalty: Penalty, shape: Shape, units: Array, unravel: Any) -> SmoothPenalty | None:
+def penalty_parts(penalty: Penalty, shape: Shape, units: Array = 1.0) -> Parts:
+    """The penalty on ``coef * units``, as a function of ``coef``. Bounds are on ``coef`` itself."""
+    penalty = staged_penalty(penalty, shape)
+    return Parts(_smooth(penalty, shape, units), _nonsmooth(penalty, shape, units))
+
+
+def _smooth(penalty: Penalty, shape: Shape, units: Array) -> SmoothPenalty | None:
     if not any(term.smooth for term in penalty.terms):
         return None
-    p, width = shape.p, shape.width
-    matrix = np.zeros((width, width)) if penalty.has(Tikhonov) else None
+    p, width, matrix = shape.p, shape.width, None
     for term in penalty.of(Tikhonov):
         if len(term.matrix) != p:
             raise ValueError(f"tikhonov's P has {len(term.matrix)} rows for {p} coefficients")
-        assert matrix is not None
-        matrix[:p, :p] += term.strength * term.matrix * np.outer(units, units)
-    users = tuple(
-        (term.strength, _staged_value(term, shape, unravel))
-        for term in penalty.of(Custom)
-        if term.smooth
-    )
+        stretch = units * np.ones(p)
+        own = term.strength * term.matrix * stretch[:, None] * stretch[None]
+        matrix = namespace(own).pad(own, (0, width - p)) + (0.0 if matrix is None else matrix)
+    users = tuple((term.strength, term.value) for term in penalty.of(_Snapshot) if term.smooth)
     ridge = shape.spread(penalty.strength(L2, p) * units * units)[:width]
     return SmoothPenalty(ridge, width, matrix, users, shape.spread(units, 1.0) if users else None)
 
 
-def _nonsmooth(penalty: Penalty, shape: Shape, units: Array, unravel: Any) -> Nonsmooth | None:
+def _nonsmooth(penalty: Penalty, shape: Shape, units: Array) -> Nonsmooth | None:
     kinked = penalty.nonsmooth
     if not kinked.terms:
         return None
-    if (kinked.has(Custom) and len(kinked.terms) > 1) or (
-        kinked.has(GroupL1) and kinked.has(Bounds)
-    ):
+    if kinked.has(GroupL1) and kinked.has(Bounds):
         raise _unknown_prox(kinked)
-    for term in kinked.of(Custom):
-        return UsersProx(
-            _staged_value(term, shape, unravel),
-            _staged_prox(term, shape, unravel),
-            term.strength,
-            shape.spread(units, 1.0),
-            shape.spread(True, False),
-        )
+    for term in kinked.of(_Snapshot):
+        assert term.proximal is not None
+        stretch, penalised = shape.spread(units, 1.0), shape.spread(True, False)
+        return UsersProx(term.value, term.proximal, term.strength, stretch, penalised)
     return Kinks(
         shape.spread(kinked.strength(L1, shape.p) * units),
         _box(kinked, shape) if kinked.has(Bounds) else None,
@@ -145,8 +133,12 @@ def _box(kinked: Penalty, shape: Shape) -> tuple[Array, Array]:
         for end in term.lower, term.upper:
             if end.shape not in ((), (shape.p,)):
                 raise ValueError(f"bounds has {len(end)} entries for {shape.p} coefficients")
-        lower, upper = np.maximum(lower, term.lower), np.minimum(upper, term.upper)
-    if (lower > upper).any():
+        xp = namespace(lower, upper, term.lower, term.upper)
+        lower = xp.where(term.lower < lower, lower, term.lower)
+        upper = xp.where(term.upper > upper, upper, term.upper)
+    if is_traced((lower, upper)):
+        lower = nan_unless(lower <= upper, lower)
+    elif (lower > upper).any():
         raise ValueError(f"no value of coefficient {(lower > upper).argmax()} is within {kinked}")
     return shape.spread(lower, -np.inf), shape.spread(upper, np.inf)
 
@@ -155,25 +147,28 @@ def _groups(kinked: Penalty, shape: Shape, units: Array) -> Groups:
     """A group is numbered by its first column, and a parameter in no group by its own."""
     number, strength, taken = np.arange(shape.p), np.zeros(shape.p), np.zeros(shape.p, bool)
     for term in kinked.of(GroupL1):
-        index = term.grouping.of_columns(shape.p)
-        columns = np.flatnonzero(index >= 0)
+        labels = term.grouping.of_columns(shape.p)
+        columns = np.flatnonzero(labels >= 0)
         if taken[columns].any():
             raise _unknown_prox(kinked)
-        index = index[columns]
+        index = labels[columns]
         first = columns[np.unique(index, return_index=True)[1]]
         if np.shape(term.strength) not in ((), first.shape):
             raise ValueError(f"group_l1 has {len(term.strength)} factors for {len(first)} groups")
         number[columns], taken[columns] = first[index], True
-        strength[columns] = np.broadcast_to(term.strength, first.shape)[index]
+        own = term.strength * np.ones(first.shape)
+        strength = strength + (labels >= 0) * own[labels]
     return Groups(shape.spread(number, shape.p), shape.spread(strength), shape.spread(units, 1.0))
 
 
-def _staged_value(term: Custom, shape: Shape, unravel: Any) -> Staged:
+def _staged_value(term: Custom, shape: Shape, unravel: Any, traced: bool) -> Staged:
     name = f"the {term.replace(strength=1)}"
-    return stage_scalar(lambda x: term.function(unravel(x)), name, np.zeros(shape.size))
+    return stage_scalar(
+        lambda x: term.function(unravel(x)), name, np.zeros(shape.size), traced=traced
+    )
 
 
-def _staged_prox(term: Custom, shape: Shape, unravel: Any) -> Staged:
+def _staged_prox(term: Custom, shape: Shape, unravel: Any, traced: bool) -> Staged:
     name = f"the prox of {term.replace(strength=1)}"
 
     def flat(x: Array, step: Array) -> Array:
@@ -188,4 +183,4 @@ def _staged_prox(term: Custom, shape: Shape, unravel: Any) -> Staged:
         return jnp.where(shape.spread(True, False), scatter(w)[0], x)
 
     with explained_tracing(name):
-        return stage(flat, np.zeros(shape.size), np.float64(1))
+        return stage(flat, np.zeros(shape.size), np.float64(1), traced=traced)

@@ -88,9 +88,9 @@ class Restricted(Objective):
     def penalty(self, x: Array) -> Array:
         return self.smooth_penalty(x)[0] + self.nonsmooth(x)
 
-    def resists(self, direction: Array) -> bool:
+    def resists(self, direction: Array) -> Array:
         near, far = (self.smooth_penalty(t * direction)[0] for t in (1, 2))
-        return bool(far > near) or self.nonsmooth.resists(direction)
+        return (far > near) | self.nonsmooth.resists(direction)
 
     def losses(self, points: Array) -> tuple[Array, Array]:
         """The value and gradient at each point, without the penalty."""
@@ -139,6 +139,10 @@ class Restricted(Objective):
 
         work = n * (columns * (1 + len(x) / 64) + 20 * self.outputs**2) / 4
         return functools.reduce(operator.iadd, share(lane, n, work))
+
+    def slopes(self, x: Array, rows: slice = slice(None)) -> Array:
+        """Each row's weighted slope in eta, of shape (outputs, rows)."""
+        return self._slopes(self._theta(x[None]), rows)[1]
 
     def curvatures(self, x: Array, rows: slice = slice(None)) -> Array:
         """Each row's weighted Hessian in eta, with the rows on the last of three axes."""

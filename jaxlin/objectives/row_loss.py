@@ -13,7 +13,7 @@ from jaxlin.core.control import Array
 from jaxlin.core.logarithms import with_safe_logarithms
 from jaxlin.core.polynomials import degrees
 from jaxlin.core.record import Record, static
-from jaxlin.core.staging import Staged, stage
+from jaxlin.core.staging import Staged, stage, stand_in
 from jaxlin.models.loss import Loss
 
 
@@ -49,7 +49,7 @@ class RowLoss(Record):
     def curvature(self, eta: Array, y: Array) -> Array:
         """The row's Hessian."""
         if not self.shape:
-            return self.curve(eta, y, np.float64(1))
+            return self.curve(eta, y, jax.numpy.ones_like(eta))
         return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
 
     def ignores_shifts(self, y: Array) -> bool:
@@ -59,7 +59,7 @@ class RowLoss(Record):
         y = y[np.arange(16) * len(y) // 16]
         etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
         etas *= np.geomspace(0.1, 100, len(y))[:, None]
-        slopes = np.nan_to_num(call(_slopes, self, etas, y), posinf=0, neginf=0)
+        slopes = np.nan_to_num(call(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
         return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
 
     def is_quadratic(self, y: Array) -> bool:
@@ -90,7 +90,9 @@ def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
     return jax.vmap(loss)(etas, y)[1]
 
 
-def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> RowLoss:
+def row_loss(
+    loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...], traced: bool = False
+) -> RowLoss:
     """Snapshot ``loss`` as it is now, for an eta and a y of these shapes."""
     integer = isinstance(loss.labels, str)
     if loss.pure:
@@ -98,7 +100,7 @@ def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> Ro
 
     def snapshot(integer: bool) -> RowLoss:
         y = np.zeros(y_shape, int if integer else float)
-        staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y)
+        staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y, traced=traced)
         return RowLoss(staged, shape, integer)
 
     try:
@@ -111,7 +113,11 @@ def row_loss(loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...]) -> Ro
 
 
 def stage_scalar(
-    function: Callable[..., Any], name: str, *examples: Any, as_written: bool = False
+    function: Callable[..., Any],
+    name: str,
+    *examples: Any,
+    as_written: bool = False,
+    traced: bool = False,
 ) -> Staged:
     """Stage a user's function with its gradient, or say how it has to be rewritten."""
 
@@ -130,7 +136,9 @@ def stage_scalar(
 
     with explained_tracing(name):
         return stage(
-            jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)), *examples
+            jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)),
+            *examples,
+            traced=traced,
         )
 
 

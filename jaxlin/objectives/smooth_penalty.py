@@ -69,7 +69,7 @@ class SmoothPenalty(Record):
         one = scale[: self.width]
         return self.replace(
             ridge=self.ridge / one / one,
-            matrix=None if self.matrix is None else self.matrix / one / one[:, None],
+            matrix=None if self.matrix is None else self.matrix / one[None] / one[:, None],
             stretch=None if self.stretch is None else self.stretch / scale,
         )
 

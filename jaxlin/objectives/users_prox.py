@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.core.compiled import call
-from jaxlin.core.control import EPSILON, TINY, Array, namespace
+from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny
 from jaxlin.core.record import static
 from jaxlin.core.staging import Staged
 from jaxlin.objectives.nonsmooth import Nonsmooth
@@ -47,7 +47,7 @@ class UsersProx(Nonsmooth):
         value = self._staged(self.function, self.stretch * x)[0]
         inside = self._staged(
             self.function,
-            self._staged(self.proximal, self.stretch * x, jnp.asarray(INSTANT, float)),
+            self._staged(self.proximal, self.stretch * x, jnp.asarray(loosened(INSTANT, x), float)),
         )[0]
         value = jnp.where(value == jnp.inf, inside, value)
         return self.strength * jnp.where(value == jnp.inf, 0.0, value)
@@ -64,7 +64,7 @@ class UsersProx(Nonsmooth):
             * self._staged(self.function, self.stretch * (old + new) / 2)[1]
         )
         sloped = jnp.where(new == old, 0.0, slope * (new - old)).sum()
-        agrees = abs(sloped - (after - before)) <= 16 * EPSILON * abs(before)
+        agrees = abs(sloped - (after - before)) <= 16 * loosened(EPSILON, new) * abs(before)
         return jnp.where(agrees, sloped, after - before)
 
     def metric(self, scale: Array) -> Array:
@@ -91,16 +91,16 @@ class UsersProx(Nonsmooth):
         """From a proximal step that is short, yet well clear of rounding."""
         xp, unit = namespace(x), 1 / self.metric(1 + 0 * x)
         size = xp.where(abs(x).max() > 0, abs(x).max(), 1.0)
-        step = 1e-3 * unit * size / (abs(unit * gradient).max() + TINY**0.5)
+        step = 1e-3 * unit * size / (abs(unit * gradient).max() + tiny(x) ** 0.5)
         return (x - self.prox(x - step * gradient, step)) / step
 
     def feasible(self, x: Array) -> Array:
-        return self.prox(x, INSTANT / self.metric(1 + 0 * x))
+        return self.prox(x, loosened(INSTANT, x) / self.metric(1 + 0 * x))
 
-    def resists(self, direction: Array) -> bool:
+    def resists(self, direction: Array) -> Array:
         far = 1e6 * direction
         walled = abs(self.feasible(far) - far).max() > 1e-3 * abs(far).max()
-        return bool(walled or self(2 * far) > self(far))
+        return walled | (self(2 * far) > self(far))
 
     @property
     def shiftable(self) -> Array:

@@ -6,7 +6,7 @@ import jax.scipy.linalg
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import Array, namespace, while_loop
+from jaxlin.core.control import Array, loosened, namespace, while_loop
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error
@@ -47,7 +47,9 @@ class Factor(NamedTuple):
             scaled = lapack.dpotrs(self.lower, self.unit * rhs, lower=True)[0]
         else:
             scaled = jax.scipy.linalg.cho_solve((self.lower, True), self.unit * rhs)
-        unanswered = self.damping**2 * (scaled @ scaled) - 1e-12 * (rhs @ (self.unit**2 * rhs))
+        unanswered = self.damping**2 * (scaled @ scaled) - loosened(1e-12, rhs) * (
+            rhs @ (self.unit**2 * rhs)
+        )
         step = self.unit * scaled
         return Solved(step, self.pivot, self.indefinite, np.True_, self.damping, unanswered)
 
@@ -64,7 +66,7 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> 
     unit, held = 1 / xp.sqrt(scale), np.zeros(len(scale))  # a power takes 0.1 s to compile
     if free is not None:
         unit, held = unit * free, 1.0 * ~free
-    enough = xp.minimum(least, SINGULAR)
+    enough = xp.minimum(least, loosened(SINGULAR, scale))
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, _, first_pivot, damping = state
@@ -77,7 +79,9 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> 
         attempt,
         (matrix, np.float64(0), np.float64(0), np.float64(-1)),
     )
-    return Factor(lower, unit, pivot, damping, damping > xp.maximum(least, INDEFINITE))
+    return Factor(
+        lower, unit, pivot, damping, damping > xp.maximum(least, loosened(INDEFINITE, scale))
+    )
 
 
 def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:

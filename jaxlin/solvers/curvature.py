@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, TINY, Array, namespace, while_loop
+from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import Bend
 from jaxlin.solvers.cholesky import DAMPING, INDEFINITE, Solved, factorise
@@ -21,19 +21,22 @@ class Curvature:
 
     def __init__(self, objective: Objective, point: Point, diagonal: Array) -> None:
         xp = self.xp = namespace(point.x)
-        self.value = abs(objective.total(point))
+        self.value, self.epsilon = abs(objective.total(point)), loosened(EPSILON, point.x)
         # Where the objective is flat, use the curvature with which its slope would use it up.
         stake = self.value + abs(point.gradient) @ abs(point.x)
         implied = point.gradient * (point.gradient / xp.where(stake > 0, stake, 1.0))
-        flat = abs(diagonal) <= 1e-12 * implied
-        flat &= ~(abs(point.gradient) * objective.greatest_spread < 1e-10 * self.value)  # rounding
+        flat = abs(diagonal) <= loosened(1e-12, point.x) * implied
+        rounding = loosened(1e-10, point.x) * self.value
+        flat &= ~(abs(point.gradient) * objective.greatest_spread < rounding)
         scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
         self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
         """A positive stand-in for the diagonal. It makes all else independent of units."""
         self.misfit = xp.fmin(self.value, largest * objective.greatest_spread**2)
         """The value, unless a constant in the loss or one wild target has inflated it."""
-        self.noise = EPSILON**2 * (abs(diagonal) @ objective.rounding(point.x) ** 2 + self.misfit)
+        self.noise = self.epsilon**2 * (
+            abs(diagonal) @ objective.rounding(point.x) ** 2 + self.misfit
+        )
         """The decrease that rounding errors alone would appear to offer."""
 
     def times(self, v: Array) -> Array:
@@ -96,8 +99,9 @@ class MatrixFree(Curvature):
         def unsolved(cg: _Conjugate) -> Array:
             # Far from the minimum a rough step will do. The last one has to be accurate, since
             # a weakly curved direction can hide in a small residual.
-            gain = (rhs @ cg.step) / (self.value + TINY)
-            accuracy = xp.where(gain < 1e-9, 1e-14, xp.minimum(xp.sqrt(abs(gain)), 1e-2))
+            gain = (rhs @ cg.step) / (self.value + tiny(rhs))
+            rough = xp.minimum(xp.sqrt(abs(gain)), 1e-2)
+            accuracy = xp.where(gain < loosened(1e-9, rhs), loosened(1e-14, rhs), rough)
             return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.curve > 0)
 
         def iterate(cg: _Conjugate) -> _Conjugate:
@@ -106,7 +110,7 @@ class MatrixFree(Curvature):
                 product = product + bend.times(cg.direction)
             length = cg.direction**2 @ scale
             curve = cg.direction @ product / length
-            size = cg.square / (length * xp.where(curve > 0, curve, DAMPING - curve))
+            size = cg.square / (length * xp.where(curve > 0, curve, loosened(DAMPING, rhs) - curve))
             residual = cg.residual - size * product
             square = residual @ (inverse * residual)
             direction = inverse * residual + square / cg.square * cg.direction
@@ -119,13 +123,15 @@ class MatrixFree(Curvature):
             iterate,
             _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0)),
         )
-        return Solved(cg.step, np.float64(np.inf), cg.curve < -INDEFINITE, ~unsolved(cg))
+        indefinite = cg.curve < -loosened(INDEFINITE, rhs)
+        return Solved(cg.step, np.float64(np.inf), indefinite, ~unsolved(cg))
 
 
 def curvature_at(
-    objective: Objective, point: Point, dense: bool | None = None, damping: Array = DAMPING
+    objective: Objective, point: Point, dense: bool | None = None, damping: Array = None
 ) -> Curvature:
     """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
     if objective.dense if dense is None else dense:
+        damping = loosened(DAMPING, point.x) if damping is None else damping
         return Dense(objective, point, objective.hessian(point.x), damping)
     return MatrixFree(objective, point)

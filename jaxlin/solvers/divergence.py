@@ -4,9 +4,11 @@ The sign is that Newton's method promises less and less while its steps do not s
 that is merely far away looks the same for a time, so the objective is probed further out.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON, Array, cond, loosened, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
 from jaxlin.solvers.newton_step import NewtonStep
@@ -16,59 +18,84 @@ from jaxlin.solvers.newton_step import NewtonStep
 PROBE = 20
 GROWING = 1e-2  # the share of the largest entry of a step that marks a parameter as diverging
 LOST_CURVATURE = 1e-9  # a Cholesky pivot
+SCALES = np.array([2.0, 1000.0, 2000.0])
 
 
-class Divergence:
-    """Collects the evidence from the points at which the loop found the solver drifting."""
+class Drift(NamedTuple):
+    """The evidence from the points at which the loop found the solver drifting."""
 
-    def __init__(self) -> None:
-        self._first: tuple[Array, NewtonStep] | None = None
-        self.step: NewtonStep | None = None
-        """The latest step that drifted, which shows the way to infinity."""
+    origin: Array
+    first: NewtonStep
+    """The step from ``origin``, where the objective first levelled off, if it has."""
+    levelled: Array
+    step: NewtonStep
+    """The latest step that drifted, which shows the way to infinity."""
 
-    def is_shown(self, objective: Objective, point: Point, newton: NewtonStep) -> bool:
+    @staticmethod
+    def none(x: Array) -> "Drift":
+        unknown = NewtonStep.unknown(x)
+        return Drift(x, unknown, np.False_, unknown)
+
+    def examined(
+        self, objective: Objective, point: Point, newton: NewtonStep
+    ) -> tuple["Drift", Array]:
+        """With one more such point, and whether they show that there is no minimum."""
         x, direction, value = point.x, newton.direction, objective.total(point)
-        growing = direction * (abs(direction) > GROWING * abs(direction).max())
-        if objective.resists(growing):
-            return False  # however weak, a penalty wins in the end
-        if newton.decrement >= LEVELLED * abs(value):
-            self.step = newton._replace(direction=x)
-            unbounded = np.allclose(objective.feasible(2000 * x), 2000 * x, atol=0)
-            return unbounded and _vanishes(objective, x, value)
-        if self._first is None:
-            self._first = x, newton
-        self.step = newton
-        if self.outlasted(x, newton):
-            return True
-        far = objective.evaluate(objective.feasible(x + PROBE * direction))
-        slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
-        level = abs(slope) <= 1e-3 * newton.decrement
-        return bool(level and objective.total(far) - value <= 1e-12 * abs(value))
 
-    def outlasted(self, x: Array, last: NewtonStep) -> bool:
+        def falling() -> tuple[Drift, Array]:
+            return self._replace(step=newton._replace(direction=x)), _vanishes(objective, x, value)
+
+        def level() -> tuple[Drift, Array]:
+            origin, first = select(self.levelled, (self.origin, self.first), (x, newton))
+            drift = Drift(origin, first, np.True_, newton)
+            outlasted = drift.outlasted(x, newton)
+            return drift, cond(outlasted, lambda: outlasted, stays_level)
+
+        def stays_level() -> Array:
+            far = objective.evaluate(objective.feasible(x + PROBE * direction))
+            slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
+            lower = objective.total(far) - value <= loosened(1e-12, x) * abs(value)
+            return (abs(slope) <= 1e-3 * newton.decrement) & lower
+
+        growing = direction * (abs(direction) > GROWING * abs(direction).max())
+        return cond(
+            objective.resists(growing),  # however weak, a penalty wins in the end
+            lambda: (self, np.False_),
+            lambda: cond(newton.decrement >= loosened(LEVELLED, x) * abs(value), falling, level),
+        )
+
+    def outlasted(self, x: Array, last: NewtonStep) -> Array:
         """Whether a solve that drifted has gone on until the curvature sank into rounding.
 
         On the way to a flat minimum, such as that of x**4, the steps would have shrunk, and
         together they would be only a few times as long as the first.
         """
-        if self._first is None or not last.pivot < LOST_CURVATURE:
-            return False
-        origin, first = self._first
-        if not (first.pivot > 100 * EPSILON and last.pivot < first.pivot / 10):
-            return False  # the columns, not the drift, are what leaves so little curvature
-        length = abs(first.direction).max()
-        undiminished = (
-            2 * abs(last.direction).max() > length and 30 * last.decrement < first.decrement
-        )
-        return bool(undiminished or abs(x - origin).max() > 6 * length)
+        first = self.first
+
+        def judged() -> Array:
+            # Otherwise the columns, not the drift, are what leaves so little curvature.
+            lost = (first.pivot > 100 * loosened(EPSILON, x)) & (last.pivot < first.pivot / 10)
+            length = abs(first.direction).max()
+            undiminished = 2 * abs(last.direction).max() > length
+            undiminished &= 30 * last.decrement < first.decrement
+            return lost & (undiminished | (abs(x - self.origin).max() > 6 * length))
+
+        due = self.levelled & (last.pivot < loosened(LOST_CURVATURE, x))
+        return cond(due, judged, lambda: np.False_)
 
 
-def _vanishes(objective: Objective, x: Array, value: Array) -> bool:
+def _vanishes(objective: Objective, x: Array, value: Array) -> Array:
     """Whether scaling ``x`` up removes the whole loss for good, as under complete separation."""
 
-    def loss(scale: float) -> Array:
-        penalty = (1 + 1e-9) * objective.penalty(scale * x)  # with a margin for its rounding
-        return objective.total(objective.evaluate(scale * x)) - penalty
+    def further(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        k, ceiling, _ = state
+        far = (SCALES @ (np.arange(len(SCALES)) == k)) * x
+        penalty = (1 + loosened(1e-9, x)) * objective.penalty(far)  # with a margin for rounding
+        loss = objective.total(objective.evaluate(far)) - penalty
+        holds = select(k == 0, loss < ceiling, loss <= ceiling)
+        return k + 1, select((k == 0) & (loss < 0), 0 * loss, loss), holds
 
-    near = loss(2)
-    return bool(near < 0.01 * value and loss(2000) <= loss(1000) <= max(near, 0))
+    far = SCALES[-1] * x
+    unbounded = (abs(objective.feasible(far) - far) <= 1e-5 * abs(far)).all()
+    start = np.int64(0), 0.01 * value, unbounded
+    return while_loop(lambda state: state[2] & (state[0] < len(SCALES)), further, start)[2]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array, select
+from jaxlin.core.control import Array, select, tiny
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.solvers.momentum import momentum
 
@@ -37,7 +37,7 @@ def fista_step(
     z = penalty.prox(ahead.z - size * ahead.slope, size)
     descent = z - ahead.z
     product, square = times(descent), descent**2 @ metric
-    bend = descent @ product / (square + TINY)
+    bend = descent @ product / (square + tiny(z))
     new = Iterate(z, ahead.slope + product)
     share, new_age = momentum(age, metric * descent, z - current.z)
     beyond = Iterate(z + share * (z - current.z), new.slope + share * (new.slope - current.slope))

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.arguments import number
+from jaxlin.core.arguments import setting
 from jaxlin.core.control import Array, namespace, select
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
@@ -38,7 +38,7 @@ class GradientDescent(Solver):
 
     def __post_init__(self) -> None:
         if self.step_size is not None:
-            self.__dict__["step_size"] = number("step_size", self.step_size, positive=True)
+            self.__dict__["step_size"] = setting("step_size", self.step_size, positive=True)
 
     @property
     def user_units(self) -> bool:
@@ -47,7 +47,7 @@ class GradientDescent(Solver):
     def init(self, objective: Objective, start: Move) -> Move:
         if not self.accelerated:
             return start
-        return start._replace(memory=_Momentum(np.zeros_like(start.point.x), np.float64(0)))
+        return start._replace(memory=_Momentum(0 * start.point.gradient, np.float64(0)))
 
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, namespace, select, while_loop
+from jaxlin.core.control import Array, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 
 MAX_PACE = 2.0**40  # it doubles with each trial
@@ -59,8 +59,8 @@ def line_search(
         remaining = point.gradient @ move + kink
         change = point.value - start.value + kink
         finite = xp.isfinite(change + remaining)
-        blurred = (abs(change) <= BLURRED_CHANGE * abs(start.value)) | (
-            abs(move).max(initial=0) <= BLURRED_MOVE * reach
+        blurred = (abs(change) <= loosened(BLURRED_CHANGE, move) * abs(start.value)) | (
+            abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
         )
         change = xp.where(blurred, (promised + remaining) / 2, change)
         better = finite & (change <= sufficient * promised) & (change < search.best_change)

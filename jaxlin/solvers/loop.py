@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, cond, namespace, select, while_loop
+from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
@@ -92,12 +92,14 @@ def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -
         audit, optimality = _audited(objective, move.point, old.audit, n_iter, limits.tol, last)
         state, current = state._replace(audit=audit), audit.n_iter == n_iter
     newton = state.newton
-    levelled = newton.decrement < LEVELLED * xp.maximum(state.highest - value, abs(value))
-    undiminished = newton.distance > xp.maximum(0.3 * old.newton.distance, 1e-5)
+    stake, x = xp.maximum(state.highest - value, abs(value)), move.point.x
+    levelled = newton.decrement < loosened(LEVELLED, x) * stake
+    undiminished = newton.distance > xp.maximum(0.3 * old.newton.distance, loosened(1e-5, x))
 
     # Steps that are short but not shrinking come from curvature that is about to vanish, as when
     # one wild row dominates it. Only a singular Hessian makes such steps out of rounding errors.
-    shrinking = (newton.distance <= 0.9 * old.newton.distance) | (newton.pivot < SINGULAR)
+    singular = newton.pivot < loosened(SINGULAR, x)
+    shrinking = (newton.distance <= 0.9 * old.newton.distance) | singular
     settled = (
         current & newton.certain & (optimality <= limits.tol) & (shrinking | (optimality == 0))
     )
@@ -117,7 +119,7 @@ def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -
         row = np.arange(LOG_ROWS)[:, None] == (n_iter % LOG_ROWS)[None, None]
         entry = xp.stack([value, optimality, move.size * (n_iter > 0)])
         state = state._replace(log=xp.where(row, entry[None], state.log))
-    return state._replace(status=xp.asarray(status, np.int64), optimality=optimality)
+    return state._replace(status=xp.asarray(status, int), optimality=optimality)
 
 
 def _audited(

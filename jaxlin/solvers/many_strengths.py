@@ -146,10 +146,9 @@ class _Window:
             gap = (left * residual).sum(axis=1) / abs(total[unsure])
             error = np.maximum((abs(left) / size[unsure]).max(axis=1), 4 * GAP_WEIGHT * gap)
             done[unsure], self.careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
-        finished = todo[done]
         if tol > ROUGH and done.any():  # so long a step may leave the loss's domain
-            self._try(finished, Steps(*(field[done] for field in steps)))
-            steps.z[done] = found.x[finished]
+            done[done] = self._try(todo[done], Steps(*(field[done] for field in steps)))
+        finished = todo[done]
         found.x[finished], found.objective[finished] = (
             steps.z[done],
             (total - steps.decrement / 2)[done],
@@ -157,8 +156,8 @@ class _Window:
         found.status[finished], found.optimality[todo] = Status.CONVERGED.value, optimality
         return ~done & ~hopeless, fast
 
-    def _try(self, todo: Array, steps: Steps) -> None:
-        """Keep the steps that descend. The others will be shorter next time."""
+    def _try(self, todo: Array, steps: Steps) -> Array:
+        """Keep the steps that descend, and mark them. The others will be shorter next time."""
         losses, slopes = self.objective.losses(steps.z)
         move, change = steps.z - self.found.x[todo], losses - self.losses[todo]
         bend = ((slopes - self.slopes[todo]) * move).sum(axis=1)
@@ -171,3 +170,4 @@ class _Window:
         self.losses[moved], self.slopes[moved] = losses[lower], slopes[lower]
         self.stiffness[stayed] *= 4
         self.last_length[stayed] = 0
+        return lower

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array, namespace
+from jaxlin.core.control import Array, loosened, namespace, tiny
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
@@ -74,13 +74,13 @@ def next_damping(last: NewtonStep, size: Array) -> Array:
     If the usual damping leaves some slope unanswered, one step has almost none, to follow a
     direction that is real but very weak.
     """
-    xp = namespace(last.direction)
+    xp, damping = namespace(last.direction), last.damping
+    least, bold = (loosened(each, last.direction) for each in (DAMPING, BOLD_DAMPING))
     crawling = ~last.certain | (last.optimality == last.distance)  # a long way, for little gain
-    usual = xp.where(crawling & (last.damping == DAMPING), BOLD_DAMPING, DAMPING)
-    fitting = xp.clip(last.damping / xp.where(size < 0.5, size + TINY, 10 * size), DAMPING, 1.0)
-    return xp.where(
-        (last.damping >= DAMPING) & ((size < 0.5) | (last.damping > DAMPING)), fitting, usual
-    )
+    usual = xp.where(crawling & (damping == least), bold, least)
+    success = xp.where(size < 0.5, size + tiny(last.direction), 10 * size)
+    poor = (damping >= least) & ((size < 0.5) | (damping > least))
+    return xp.where(poor, xp.clip(damping / success, least, 1.0), usual)
 
 
 def follow_newton(objective: Objective, last: Move, flat: float) -> Found:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, TINY, Array
+from jaxlin.core.control import Array, loosened, namespace, tiny
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.cholesky import DAMPING, SINGULAR
 from jaxlin.solvers.curvature import NOISE_MARGIN, Curvature
@@ -36,13 +36,14 @@ class NewtonStep(NamedTuple):
 
     @staticmethod
     def unknown(x: Array) -> "NewtonStep":
-        far = np.float64(np.inf)
-        return NewtonStep(np.zeros_like(x), far, far, far, np.False_, far, np.float64(0), np.False_)
+        far, none = np.float64(np.inf), namespace(x).zeros_like(x)
+        return NewtonStep(none, far, far, far, np.False_, far, np.float64(0), np.False_)
 
 
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:
     """The minimiser of the quadratic model at ``point``, with any nonsmooth penalty kept exact."""
-    xp = curvature.xp
+    xp, x, epsilon = curvature.xp, point.x, curvature.epsilon
+    borrowed = loosened(BORROWED, x)
     if objective.nonsmooth is None:
         solved = curvature.solve(-point.gradient)
     else:
@@ -51,7 +52,7 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
     decrement = -(point.gradient @ direction + objective.kink_change(point.x, point.x + direction))
 
     magnitudes = objective.magnitudes(point.x)
-    size = xp.sqrt(BORROWED * curvature.misfit / curvature.scale.max())
+    size = xp.sqrt(borrowed * curvature.misfit / curvature.scale.max())
     length = abs(direction).max()
     if objective.scaled_by_sample:
         # Large data are scaled by a sample. A wild entry outside it shortens the step, by curvature
@@ -59,21 +60,22 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
         length = max(
             length, 0.02 * abs(objective.residual(point)).max() / np.median(curvature.scale)
         )
-    distance = length / (xp.maximum(magnitudes.max(), size) + TINY)
+    distance = length / (xp.maximum(magnitudes.max(), size) + tiny(x))
     coherence = curvature.coherence(point.x)
     implied = coherence * (curvature.scale @ magnitudes**2)
-    gap = decrement / (curvature.value + BORROWED * implied + TINY)
-    optimality = xp.maximum(distance, GAP_WEIGHT * gap)
+    gap = decrement / (curvature.value + borrowed * implied + tiny(x))
+    optimality = xp.maximum(distance, loosened(GAP_WEIGHT, x) * gap)
     optimality = xp.where(abs(decrement) <= NOISE_MARGIN * curvature.noise, 0.0, optimality)
     finite = xp.isfinite(decrement + curvature.noise + curvature.scale.max())
 
     # A damped step says nothing of the distance left, unless what it damped had no slope. Nor does
     # one that trusted a pivot made of rounding errors.
-    answered = solved.unanswered <= (NOISE_MARGIN * EPSILON) ** 2 * curvature.misfit
+    answered = solved.unanswered <= (NOISE_MARGIN * epsilon) ** 2 * curvature.misfit
     # Nor can the Hessian judge parameters so large that they cancel to within its own precision.
-    swamped = (coherence < 10 * EPSILON) & (curvature.noise > 0.01 * EPSILON * curvature.value)
+    swamped = (coherence < 10 * epsilon) & (curvature.noise > 0.01 * epsilon * curvature.value)
     answered &= ~swamped | (curvature.value <= NOISE_MARGIN * curvature.noise)
-    resolved = (solved.pivot >= SINGULAR) | (answered & (solved.damping >= DAMPING))
+    answered &= solved.damping >= loosened(DAMPING, x)
+    resolved = (solved.pivot >= loosened(SINGULAR, x)) | answered
     return NewtonStep(
         direction=direction,
         decrement=decrement,

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxlin.core.compiled import launch
-from jaxlin.core.control import Array
+from jaxlin.core.compiled import in_callers_trace, launch
+from jaxlin.core.control import Array, is_traced
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
@@ -50,7 +50,8 @@ class Optax(Solver):
 
     def init(self, objective: Objective, start: Move) -> Move:
         x = start.point.x
-        return start._replace(memory=_Pending(x, launch(Optax._fresh_state, self, objective, x)))
+        run = in_callers_trace if is_traced(x) else launch
+        return start._replace(memory=_Pending(x, run(Optax._fresh_state, self, objective, x)))
 
     def _fresh_state(self, objective: Objective, x: Array) -> Any:
         return self.optimizer.init(objective.unravel(x))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import EPSILON, Array, cond, namespace, select, while_loop
+from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
@@ -75,9 +75,8 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
         downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
         new = select(downhill | solved.complete, new, old)
         gain = -model.change(start, new)
-        enough = (
-            (-model.change(old, new) < ENOUGH * gain) & (gain > 1e-9 * curvature.value) & ~pruning
-        )
+        far = gain > loosened(1e-9, point.x) * curvature.value
+        enough = (-model.change(old, new) < ENOUGH * gain) & far & ~pruning
         enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
         rounds = rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
         return new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill
@@ -99,7 +98,7 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
     assert isinstance(penalty, Kinks)
     face = penalty.face(old.z)
     solved = curvature.solve(-penalty.residual(*old) * face.free, face.free, face.bend)
-    reach = face.reach(solved.step) * (1 + 1e-12)
+    reach = face.reach(solved.step) * (1 + loosened(1e-12, old.z))
 
     # Try to pass many kinks at once. Going only as far as the first one gains, unless groups bend.
     def shorten(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
@@ -108,19 +107,20 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
 
     exact, shortest = np.True_, reach
     if face.bend is not None:
-        exact = model.is_negligible(solved.step, old.z + solved.step, 1e-12)
+        exact = model.is_negligible(solved.step, old.z + solved.step, loosened(1e-12, old.z))
         shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
     new, size = while_loop(
         lambda s: (s[1] > 1) | ((s[1] > shortest) & ~(model.change(old, s[0]) < 0)),
         shorten,
         (old, np.float64(4)),
     )
-    slack = SLACK * penalty.total_strength + xp.sqrt(curvature.noise * curvature.scale)
+    slack = loosened(SLACK, old.z) * penalty.total_strength
+    slack += xp.sqrt(curvature.noise * curvature.scale)
     settled = face.free | (abs(penalty.residual(*new)) <= slack)
     # A coefficient on the verge of leaving zero may cross it by rounding alone.
     noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
     on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
-    pruning = (solved.pivot < SINGULAR) & (reach < 1) & (face.bend is None)
+    pruning = (solved.pivot < loosened(SINGULAR, old.z)) & (reach < 1) & (face.bend is None)
     return _Turn(new, solved._replace(complete=on_course & exact), on_course, pruning)
 
 
@@ -134,17 +134,19 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
     step = 1 / penalty.metric(curvature.scale)
     stiffness = step * curvature.scale
     # Where columns differ in units, rounding can hide the whole of a step along some of them.
-    rounding = 100 * EPSILON * xp.maximum(stiffness.max(), 1 / stiffness.min())
+    rounding = 100 * curvature.epsilon * xp.maximum(stiffness.max(), 1 / stiffness.min())
 
     def turn(iterate: Iterate, complete: Array) -> _Turn:
-        complete &= rounding < 1e-6
+        complete &= rounding < loosened(1e-6, step)
         return _Turn(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
 
     if isinstance(curvature, MatrixFree):
         moved = penalty.prox(old.z - step * old.slope, step) - old.z
         return turn(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
     identity = np.eye(len(step))
-    forward = identity - step[:, None] * curvature.matrix - 1e-13 * xp.diag(stiffness)
+    forward = (
+        identity - step[:, None] * curvature.matrix - loosened(1e-13, step) * xp.diag(stiffness)
+    )
     safe = step / abs(identity - forward).sum(axis=1).max()  # a step that is sure to descend
 
     def iterate(state: tuple[Iterate, Iterate, Array, Array]) -> tuple:

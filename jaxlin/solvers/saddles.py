@@ -2,31 +2,36 @@
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, cond, loosened, namespace, while_loop
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.newton_step import NewtonStep
 
 NUDGE = 1e-2  # relative to each parameter
-PROBES = 3
+MAX_NUDGES = 3
+PROBES = 3  # each is tried in both directions
 
 
 def way_out(
-    objective: Objective, point: Point, newton: NewtonStep, *, suspect: bool, seed: int
-) -> Array | None:
-    """A nearby point to go on from, or None if ``point`` appears to be a minimum.
+    objective: Objective, point: Point, newton: NewtonStep, nudges: Array
+) -> tuple[Array, Array]:
+    """A nearby point, and whether to go on from it because ``point`` is no minimum.
 
     Where the curvature vanishes it cannot tell a minimum from an inflection, so values are tried.
     """
-    if not (newton.indefinite or newton.pivot < SINGULAR or suspect):
-        return None
-    size = objective.magnitudes(point.x)
-    size = NUDGE * np.where(size > 0, size, size.max() or 1.0)
-    nudges = size[None] * np.random.default_rng(seed).normal(size=(PROBES, len(size)))
-    if newton.indefinite:
-        return objective.feasible(point.x + nudges[0])
-    value = objective.total(point)
-    for x in (objective.feasible(point.x + sign * nudge) for nudge in nudges for sign in (1, -1)):
-        if objective.total(objective.evaluate(x)) < value - 1e-9 * abs(value) - newton.decrement:
-            return x
-    return None
+    xp, size, value = namespace(point.x), objective.magnitudes(point.x), objective.total(point)
+    size = NUDGE * xp.where(size > 0, size, size.max() + (size.max() == 0))
+    noise = xp.asarray(np.random.default_rng(0).normal(size=(MAX_NUDGES + 1, PROBES, len(size))))
+    enough = value - loosened(1e-9, point.x) * abs(value) - newton.decrement
+
+    def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        k = state[2]
+        x = objective.feasible(point.x + (1 - k % 2 * 2) * size * noise[nudges, k // 2])
+        lower = cond(
+            newton.indefinite,
+            lambda: np.True_,
+            lambda: objective.total(objective.evaluate(x)) < enough,
+        )
+        return x, lower, k + 1
+
+    start = point.x, np.False_, np.int64(0)
+    return while_loop(lambda state: ~state[1] & (state[2] < 2 * PROBES), probe, start)[:2]

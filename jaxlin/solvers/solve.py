@@ -3,25 +3,23 @@
 import time
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlin.core.arguments import count, number
 from jaxlin.core.compiled import launch, to_host
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, loosened, select, while_loop
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.divergence import Divergence
 from jaxlin.solvers.newton_step import NewtonStep
 from jaxlin.solvers.progress import Progress
-from jaxlin.solvers.saddles import way_out
+from jaxlin.solvers.review import Review, Stop, reviewed
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
 STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C
 PREDICTABLE = 1e-6  # a gain below this share of the objective is subtracted, not evaluated
-MAX_NUDGES = 3
-SLOW_NEWTON = 25  # iterations
 
 
 class Options(NamedTuple):
@@ -50,6 +48,12 @@ class Request(NamedTuple):
             self.progress,
         )
 
+    def in_trace(self, solver: Solver) -> tuple[float, int]:
+        """``tol`` and ``max_iter``, with a default that suits the caller's precision."""
+        tol, max_iter, *_ = self.options(solver)
+        precision = np.zeros(0, jax.dtypes.canonicalize_dtype(float))
+        return loosened(tol, precision) if self.tol is None else tol, max_iter
+
 
 class History(NamedTuple):
     """One entry for the start, then one for each iteration."""
@@ -75,6 +79,12 @@ class Solution(NamedTuple):
         return self._replace(status=Status.NO_MINIMUM, newton=NewtonStep.unknown(self.x))
 
 
+class Ending(NamedTuple):
+    status: Array
+    n_iter: Array
+    optimality: Array
+
+
 class IllConditioned(Exception):
     """The caller asked to hear of a nearly singular Hessian, to try better coordinates."""
 
@@ -83,8 +93,7 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
     """Minimise from ``x``. The caller silences NumPy's warnings of overflow in trial steps."""
     state = loop.start(solver, objective, objective.feasible(x), history=options.history)
     log: list[Array] = []
-    divergence = Divergence()
-    done, stretch, nudges = -1, FIRST_STRETCH if objective.traceable else 1, 0
+    review, done, stretch = Review.first(state), -1, FIRST_STRETCH if objective.traceable else 1
     with Progress(type(solver).__name__, options.progress) as progress:
         while True:
             began = time.monotonic()
@@ -100,35 +109,38 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             done = n_iter
             if code == loop.RUNNING:
                 continue
-            point, newton = to_host((state.move.point, state.newton))
             if code == loop.ILL_CONDITIONED:
                 raise IllConditioned
-            inner, judged = objective.judged_at(point)
-            if code == loop.DRIFTING and not divergence.is_shown(inner, judged, newton):
-                state = state._replace(status=np.int64(loop.RUNNING))
-                continue
-            if code == loop.DRIFTING or divergence.outlasted(judged.x, newton):
-                code, newton = Status.NO_MINIMUM.value, divergence.step or newton
-            if code == Status.CONVERGED.value:
-                # These are the signs of a point at which the curvature may have vanished.
-                vanished = abs(point.value) < 1e-30 * abs(float(state.highest))
-                suspect = vanished or not point.gradient.any()
-                suspect = suspect or (state.audit is None and n_iter > SLOW_NEWTON)
-                escape = way_out(objective, point, newton, suspect=suspect, seed=nudges)
-                if escape is not None and nudges < MAX_NUDGES and n_iter < options.max_iter:
-                    nudges += 1
-                    fresh = loop.start(solver, objective, escape, history=False)
-                    state = fresh._replace(n_iter=np.int64(n_iter), log=state.log)
-                    continue
-                if escape is not None:
-                    code, newton = Status.STALLED.value, newton._replace(indefinite=np.True_)
-            break
+            stop = to_host(Stop.of(state))
+            review = reviewed(
+                solver, objective, review._replace(state=state), stop, options.max_iter
+            )
+            state, point, newton = review.state, stop.point, review.newton
+            if (code := int(state.status)) != loop.RUNNING:
+                break
 
     history = History(*np.concatenate(log).T) if options.history else None
     if code == Status.CONVERGED.value and state.audit is None:
         return converged_solution(objective, point, newton, n_iter)._replace(history=history)
     value, optimality = float(objective.total(point)), float(state.optimality)
     return Solution(point.x, value, Status(code), n_iter, optimality, history, newton)
+
+
+def solve_in_trace(
+    solver: Solver, objective: Objective, x: Array, tol: Array, max_iter: Array
+) -> tuple[Array, Ending]:
+    """:func:`solve` with no return to the host."""
+    limits = loop.Limits(tol, max_iter, max_iter + 1, 0.0)
+
+    def stretch(review: Review) -> Review:
+        state = loop.advance(solver, objective, review.state, limits)
+        return reviewed(solver, objective, review._replace(state=state), Stop.of(state), max_iter)
+
+    first = Review.first(loop.start(solver, objective, objective.feasible(x), history=False))
+    state = while_loop(lambda review: review.state.status == loop.RUNNING, stretch, first).state
+    x, last = state.move.point.x, (state.status == Status.CONVERGED) & (state.audit is None)
+    x = select(last, objective.feasible(x + state.newton.direction), x)
+    return x, Ending(state.status, state.n_iter, state.optimality)
 
 
 def converged_solution(

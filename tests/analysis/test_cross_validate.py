@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import jaxlin as jl
 from jaxlin.analysis.folds import read_folds
-from jaxlin.fitting.problem import read_problem
+from jaxlin.fitting.problem import Data, read_problem
 from jaxlin.models.model import as_model
 from tests.support import assert_close, data, sparse_data
 
@@ -151,7 +151,7 @@ def test_the_ways_of_giving_folds_agree():
 def test_dealt_folds_are_stratified_and_leave_out_rows_of_no_weight(counts, folds, seed):
     y = np.append(np.repeat(np.arange(len(counts)), counts), 0)
     X, weights = np.ones((len(y), 1)), np.arange(len(y)) < len(y) - 1
-    problem = read_problem(as_model(jl.softmax), X, y, weights, None, True, False)[0]
+    problem = read_problem(as_model(jl.softmax), Data(X, y, weights, None, True, False))[0]
     splits = read_folds(folds, seed, None, problem, X, y)
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(len(y) - 1))
     assert all(len(np.union1d(*fold)) == sum(map(len, fold)) == len(y) - 1 for fold in splits)

@@ -103,7 +103,7 @@ def test_penalties_with_the_same_fields_do_not_share_a_program():
 
 def test_the_cache_of_programs_is_bounded():
     for size in range(compiled.MAX_PROGRAMS + 5):
-        compiled._program(abs, None, (size,))
+        compiled._program(abs, None, (size,), None)
     gc.collect()
     assert compiled._program.cache_info().currsize == compiled.MAX_PROGRAMS
 

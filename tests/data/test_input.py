@@ -1,6 +1,5 @@
 """Data as users hold it, and data that must be refused."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -148,8 +147,3 @@ def spoilt(array, value, where=7):
 def test_bad_input(change, error, message):
     with pytest.raises(error, match=message):
         jl.fit(**{"model": jl.logistic01, "X": X, "y": Y, **change})
-
-
-def test_a_trace_is_refused():
-    with pytest.raises(TypeError, match=r"jax\.jit"):
-        jax.jit(lambda X: jl.fit(jl.ridge(), X, Y).coef)(X)

@@ -1,0 +1,142 @@
+"""The covariance of a smooth fit: ``H^-1 M H^-1``, for the Hessian H and a choice of M."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxlin.analysis.estimates import Estimates
+from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.core.compiled import call
+from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.record import Record, static
+from jaxlin.data.matrix import Matrix
+from jaxlin.fitting.design import WELL_CONDITIONED, Design
+from jaxlin.fitting.prediction import Response
+from jaxlin.fitting.problem import Problem
+from jaxlin.fitting.routes import Answer
+from jaxlin.fitting.selection import Selection
+from jaxlin.models.params import Params
+from jaxlin.objectives.by_row import curvatures_at
+from jaxlin.solvers.cholesky import SINGULAR
+from jaxlin.solvers.solutions import Solutions
+
+
+class Middle(NamedTuple):
+    matrix: Array
+    """M, in coordinates where H is the identity."""
+    dispersion: float | None = None
+
+
+class Sandwich:
+    """For one target and a smooth penalty, at the solution in ``answer``."""
+
+    def __init__(self, problem: Problem, answer: Answer) -> None:
+        self._design: Design | None = None
+        self._factorise(problem, np.column_stack([answer.coef, answer.intercept]))
+        if self._pivot < WELL_CONDITIONED**-2 and not problem.penalty.terms and problem.shape.p:
+            self._orthogonalise(problem, answer)
+        if not self._pivot >= SINGULAR:
+            raise ValueError(
+                "the Hessian is singular at the fit, so some estimates have no standard error. "
+                "Drop columns that are nearly dependent or that few rows inform, or use "
+                "jl.bootstrap"
+            )
+        self._information = self._root @ self._curvature @ self._root.T
+        self.rows = len(self._objective.observed.y)
+        self.residual_df = float(np.round(self.rows - self._information.trace(), 4))
+
+    def _factorise(self, problem: Problem, rows: Array) -> None:
+        self._selection = selection = Selection(problem)
+        self._entries, objective = selection.restrict(selection.present)
+        x = rows[:, : selection.shape.width].reshape(1, -1)
+        self._objective, (self._x,) = objective, selection.inward(x, self._entries, objective)
+        self._curvature, every = objective.loss_hessian(self._x), np.ones(len(self._x), bool)
+        hessian = objective.lent(objective.with_penalty(self._curvature.copy(), self._x), every)
+        self._root, self._pivot = inverse_root(hessian, every)
+
+    def _orthogonalise(self, problem: Problem, answer: Answer) -> None:
+        """Forming the Hessian squares the condition number, which orthogonal columns can spare."""
+        matrix = Matrix(problem.X, compact=False)
+        design = Design.of(
+            matrix, problem.weights, problem.penalty, problem.shape, False
+        ).conditioned()
+        if design.basis is not None and design.basis.shape[1] == problem.shape.p:
+            self._design, x = design, design.inward(answer.coef, answer.intercept)
+            self._factorise(problem._replace(X=design.matrix.X), x.reshape(len(answer.coef), -1))
+
+    def model_based(self, response: Response, scaled: bool) -> Middle:
+        """The information, times Pearson's estimate of the dispersion if that is unknown."""
+        if not scaled:
+            return Middle(self._information)
+        objective = self._objective
+        if objective.outputs > 1:
+            raise ValueError('a dispersion is estimated only for a loss of one eta; use cov="hc3"')
+        eta, y = objective.eta(self._x[None]).ravel(), objective.observed.y
+        expected = y if objective.quadratic else response.predict(eta)
+        curvatures = objective.weighted(curvatures_at(objective.loss, eta, expected))
+        dispersion = (objective.slopes(self._x) ** 2 / curvatures).sum() / self.residual_df
+        return Middle(dispersion * self._information, float(dispersion))
+
+    def robust(self, *, left_out: bool = False, clusters: Array | None = None) -> Middle:
+        """The scatter of the rows' scores, or of their sums within ``clusters``."""
+        objective, size = self._objective, len(self._x)
+        total = np.zeros((size if clusters is None else clusters.max() + 1, size))
+        for rows in row_runs(objective):
+            slopes = objective.slopes(self._x, rows)
+            if left_out:
+                leverage = leverages(objective, self._root, rows)
+                slopes = left_out_slopes(leverage, objective.curvatures(self._x, rows), slopes)
+                if np.isnan(slopes).any():
+                    row = self._selection.problem.live[rows][np.isnan(slopes).any(axis=0)][0]
+                    raise ValueError(
+                        f"row {row} has a leverage of 1: it alone decides some coefficient, whose "
+                        "error its residual cannot show. Drop it, or the column that picks it out"
+                    )
+            scores = slopes[objective.output] * objective.columns.panel(rows)[objective.slot]
+            if clusters is None:
+                total += scores @ scores.T
+            else:
+                np.add.at(total, clusters[rows], scores.T)
+        if clusters is not None:
+            total = total.T @ total * (len(total) / (len(total) - 1))
+        return Middle(self._root @ total @ self._root.T)
+
+    @property
+    def is_exact_fit(self) -> bool:
+        """Whether the slopes are no more than rounding the etas would leave."""
+        objective, x = self._objective, self._x
+        if objective.outputs > 1:
+            return False
+        blur = 100 * EPSILON * abs(objective.eta(x[None])).max() * abs(objective.curvatures(x))
+        return bool(abs(objective.slopes(x)).sum() <= blur.sum())
+
+    def covariance(self, middle: Middle, estimates: Estimates, response: Response) -> Array:
+        """Of the ``estimates``, in the user's units, by the chain rule."""
+        selection, shape, count = self._selection, self._selection.shape, len(self._root)
+        moves = selection.outward(Solutions.unsolved(self._root), self._entries, self._objective).x
+        moves = moves.reshape(count * shape.rows, -1)
+        coef, levels = moves[:, : shape.p], moves[:, shape.p :].sum(axis=1)
+        if self._design is not None:
+            coef, levels = self._design.outward(moves)
+        coef, levels = coef.reshape(count, shape.rows, -1), levels.reshape(count, shape.rows)
+        params, own = {}, shape.rows - shape.learned
+        if (learned := response.learned) is not None:
+            levels = learned.settled(levels)
+            params = {
+                "": levels[:, own:]
+                @ call(_Values.jacobian, _Values(learned.params), response.moves).T
+            }
+        factor = estimates.flat(coef[:, :own].transpose(0, 2, 1), levels[:, :own], params)
+        covariance = factor.T @ middle.matrix @ factor
+        return (covariance + covariance.T) / 2
+
+
+class _Values(Record):
+    params: Params = static()
+
+    def jacobian(self, moves: Array) -> Array:
+        def flat(moves: Array) -> Array:
+            return jax.numpy.concatenate([a.ravel() for a in self.params.values(moves).values()])
+
+        return jax.jacfwd(flat)(moves)

@@ -1,0 +1,252 @@
+"""``infer``: standard errors, tests and intervals for any smooth loss."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxlin.analysis.covariance import Sandwich
+from jaxlin.analysis.estimates import Estimates, tail
+from jaxlin.analysis.folds import read_clusters
+from jaxlin.analysis.tables import Table, Tabular
+from jaxlin.core.record import static
+from jaxlin.core.status import Status
+from jaxlin.fitting import choice
+from jaxlin.fitting.diagnosis import about_dependence, about_failure
+from jaxlin.fitting.fit import fit_problem
+from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.results import Fit
+from jaxlin.fitting.routes import Answer
+from jaxlin.models.model import Model, ModelLike, as_model
+from jaxlin.models.penalties import Bounds, Custom, Penalty
+from jaxlin.objectives.restricted import DENSE_PARAMETERS
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.solve import Request
+
+KINDS = {
+    "model": "model-based",
+    "hc0": "HC0 sandwich",
+    "hc3": "HC3 sandwich",
+    "cluster": "clustered",
+}
+FEW_CLUSTERS = 30
+STARS = (0.001, "***"), (0.01, "** "), (0.05, "*  "), (0.1, ".  ")
+
+Floats = NDArray[np.float64]
+
+
+class Inference(Tabular):
+    """The result of :func:`infer`.
+
+    Its arrays hold the intercept if there is one, the coefficients, and then any learned
+    parameters. Without those, a loss of several outputs has a column for each.
+    """
+
+    fit: Fit
+    estimate: Floats
+    cov: Floats
+    """Of ``estimate.ravel()``."""
+    kind: str = static()
+    names: tuple[str, ...] = static()
+    df: float | None
+    """The degrees of freedom of t, for least squares. Otherwise None."""
+    dispersion: float | None
+    tested: NDArray[np.bool_]
+    """Marks the estimates that have a p-value."""
+    positive: NDArray[np.bool_]
+    notes: tuple[str, ...] = static()
+
+    @property
+    def se(self) -> Floats:
+        return np.sqrt(self.cov.diagonal().clip(0)).reshape(self.estimate.shape)
+
+    @property
+    def z(self) -> Floats:
+        """``estimate / se``, which for least squares is t."""
+        with np.errstate(all="ignore"):
+            return self.estimate / self.se
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided, against zero. It is NaN where it would not hold, and ``notes`` says why."""
+        from scipy.special import ndtr, stdtr
+
+        beyond = ndtr(-abs(self.z)) if self.df is None else stdtr(self.df, -abs(self.z))
+        return np.where(self.tested, 2 * beyond, np.nan)
+
+    def interval(self, level: float = 0.95) -> Floats:
+        """The lower and upper ends, on a last axis. A positive parameter's come from its log."""
+        from scipy.special import ndtri, stdtrit
+
+        low = ndtri(tail(level)) if self.df is None else stdtrit(self.df, tail(level))
+        centre, reach = self.estimate[..., None], np.multiply.outer(self.se, [low, -low])
+        with np.errstate(all="ignore"):
+            return np.where(
+                self.positive[..., None], centre * np.exp(reach / centre), centre + reach
+            )
+
+    def _table(self) -> Table:
+        letter, rows = "z" if self.df is None else "t", []
+        numbers = (a.ravel() for a in (self.estimate, self.se, self.z, self.p))
+        for name, estimate, se, z, p in zip(self.names, *numbers, strict=True):
+            stars = next((mark for level, mark in STARS if p < level), "")
+            test = (
+                [f"{z:.3f}", "<2e-16" if p < 2e-16 else f"{p:.3g}", stars] if p >= 0 else [""] * 3
+            )
+            rows.append([name, f"{estimate:.6g}", f"{se:.6g}", *test])
+        head = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
+        title = f"Inference for {self.fit.model}, with {KINDS[self.kind]} standard errors"
+        if not self.tested.any():
+            return Table(title, head[:3], [row[:3] for row in rows], list(self.notes))
+        codes = "Significance: *** 0.001, ** 0.01, * 0.05, . 0.1"
+        return Table(title, head, rows, [codes, *self.notes])
+
+
+def infer(
+    model: ModelLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    cov: Literal["model", "hc0", "hc3", "cluster"] | None = None,
+    cluster: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    solver: Solver | None = None,
+    init: Any = None,
+    starts: int | None = None,
+    seed: int = 0,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> Inference:
+    """Fit a smooth model, and estimate the covariance of all that it learns.
+
+    Args:
+        cov: ``"model"`` inverts the observed information, which is right only for a likelihood.
+            ``"hc0"`` and ``"hc3"`` are sandwiches, which hold for any loss and independent rows.
+            ``"cluster"`` holds for independent clusters. The default is ``"cluster"`` if there
+            are any, ``"model"`` for a loss declared as a likelihood, and otherwise ``"hc3"``.
+        cluster: a label for each row.
+        weights, and the rest: as for :func:`fit`.
+
+    Raises:
+        ValueError: where standard errors would not hold, with the reason and what to use.
+    """
+    model = as_model(model)
+    problem, schema, response = read_problem(
+        model, Data(X, y, weights, offset, intercept, standardize)
+    )
+    kind, clusters = _read_kind(model, cov, cluster), read_clusters(cluster, problem)
+    _require_smooth(model, problem)
+    request = Request(tol, max_iter, False, progress)
+    fit, answer = fit_problem(model, problem, schema, response, solver, request, init, starts, seed)
+    _require_regular(fit, answer)
+
+    shrinking = tuple(term for term in model.penalty.terms if term.smooth and np.any(term.strength))
+    estimates, least_squares = (
+        Estimates.of(problem, fit),
+        problem.target.loss.is_quadratic(problem.target.y),
+    )
+    with np.errstate(all="ignore"):
+        sandwich = Sandwich(problem._replace(penalty=Penalty(shrinking)), answer)
+        if not sandwich.residual_df > 0 and (kind != "model" or fit.classes is None):
+            raise ValueError(
+                f"{sandwich.rows} rows leave no degrees of freedom beside the parameters, so "
+                "nothing shows the errors; use fewer columns"
+            )
+        if kind == "model":
+            middle = sandwich.model_based(
+                fit.response, least_squares or model.loss.likelihood == "scaled"
+            )
+        else:
+            middle = sandwich.robust(left_out=kind == "hc3", clusters=clusters)
+        covariance, exact = (
+            sandwich.covariance(middle, estimates, fit.response),
+            sandwich.is_exact_fit,
+        )
+
+    groups = 0 if clusters is None else clusters.max() + 1
+    df = (groups - 1.0 if groups else sandwich.residual_df) if least_squares else None
+    positive = _positive(fit, len(estimates.names)).reshape(estimates.shape)
+    notes = {
+        f"{sandwich.rows:,} rows"
+        + f" in {groups:,} clusters" * bool(groups)
+        + (f", t on {df:g} degrees of freedom" if df else ""): True,
+        "With so few clusters the errors tend to be too small.": 0 < groups < FEW_CLUSTERS,
+        "A positive parameter has no p-value, since zero is the edge of its range.": positive.any(),
+        "There are no p-values, since the fit is exact and its errors are only rounding.": exact,
+        "There are no p-values, since the penalty biases the estimates. The errors and intervals "
+        "show their spread and not that bias. To test coefficients, drop the penalty.": shrinking,
+    }
+    return Inference(
+        fit=fit,
+        estimate=estimates.of_fit(fit).reshape(estimates.shape),
+        cov=covariance,
+        kind=kind,
+        names=estimates.names,
+        df=df,
+        dispersion=middle.dispersion,
+        tested=~positive & (not (shrinking or exact)),
+        positive=positive,
+        notes=tuple(note for note, applies in notes.items() if applies),
+    )
+
+
+def _read_kind(model: Model, cov: str | None, cluster: Any) -> str:
+    if cov is None:
+        return "cluster" if cluster is not None else "model" if model.loss.likelihood else "hc3"
+    if not isinstance(cov, str) or cov.lower() not in KINDS:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}")
+    if (cov.lower() == "cluster") != (cluster is not None):
+        raise ValueError('cov="cluster" and cluster, a label for each row, go together')
+    return cov.lower()
+
+
+def _require_smooth(model: Model, problem: Problem) -> None:
+    kinked = model.penalty.nonsmooth
+    if kinked.has(Custom) or any(
+        np.any(t.strength) for t in kinked.terms if not isinstance(t, Bounds)
+    ):
+        raise ValueError(
+            f"standard errors and p-values do not hold after selection by {kinked}, which uses the "
+            "same data. Use jl.bootstrap for the spread of the estimates, or choose columns on one "
+            "half of the rows and call infer with no penalty on the other"
+        )
+    if choice.for_kinks(problem, None, len(problem.X)) is not None:
+        raise ValueError(
+            f"the loss {model.loss} has kinks, so it has no Hessian to give standard errors; use "
+            "jl.bootstrap, or a smooth loss such as jl.huber"
+        )
+    if problem.target.separate:
+        raise ValueError("y has several columns, each a model of its own; call infer for each")
+    if (size := problem.shape.present.sum()) > DENSE_PARAMETERS:
+        raise ValueError(
+            f"a covariance is limited to {DENSE_PARAMETERS:,} parameters, but there are {size:,}; "
+            "use jl.bootstrap"
+        )
+
+
+def _require_regular(fit: Fit, answer: Answer) -> None:
+    if message := about_dependence(answer.worst, fit.feature_names):
+        raise ValueError(f"dependent columns have no standard errors. {message}")
+    if fit.status is not Status.CONVERGED:
+        cause = about_failure(answer, fit.feature_names)
+        raise ValueError(
+            f"standard errors need a minimum, but the fit is {fit.status.name}. {cause}"
+        )
+    for box in fit.model.penalty.of(Bounds):
+        held = ((box.lower >= fit.coef.T) | (box.upper <= fit.coef.T)).reshape(-1, len(fit.coef))
+        if held.any():
+            raise ValueError(
+                f"the coefficient of {fit.column_names[held.any(axis=0).argmax()]} is at a bound, "
+                "where its distribution is not normal and standard errors do not hold. Use "
+                "jl.bootstrap for the spread of the estimates, or drop the bound to test it"
+            )
+
+
+def _positive(fit: Fit, size: int) -> NDArray[np.bool_]:
+    params = () if fit.response.learned is None else fit.response.learned.params.items
+    marks = [param.kind == "positive" for _, param in params for _ in param.start]
+    return np.array([False] * (size - len(marks)) + marks)

@@ -1,0 +1,161 @@
+"""``fit`` under ``jax.jit``, ``vmap`` or ``grad``.
+
+Placeholders take traced data through the usual checks. What only their values could show makes the
+result NaN, with the status ``NON_FINITE``.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.core.arguments import nan_unless
+from jaxlin.core.compiled import in_callers_trace
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record, static
+from jaxlin.core.staging import stand_in
+from jaxlin.core.status import Status
+from jaxlin.data.checks import as_offset, live_rows, require_finite
+from jaxlin.data.placeholders import actual, holds_tracers, placeholder
+from jaxlin.data.rows import Observed
+from jaxlin.fitting import choice
+from jaxlin.fitting.many_starts import is_residual_like
+from jaxlin.fitting.problem import Data, Problem, read_unchecked
+from jaxlin.fitting.results import Fit
+from jaxlin.fitting.starts import read_start
+from jaxlin.fitting.traced_solve import Job, Traced, solve_job
+from jaxlin.models.loss import Loss
+from jaxlin.models.model import Model
+from jaxlin.models.penalties import Penalty
+from jaxlin.objectives.penalty_parts import staged_penalty
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.solve import Ending, Request
+
+
+class _Rules(Record):
+    """What has still to be done with y."""
+
+    codes: tuple[float, ...] | None = static()
+    """What its labels are to be mapped to."""
+    support: tuple[float, float] | None = static()
+    separate: bool = static()
+
+
+def traced_fit(
+    model: Model,
+    data: Data,
+    solver: Solver | None,
+    init: Any,
+    request: Request,
+    n_classes: int | None,
+) -> Fit:
+    X, y, weights, offset, *flags = data
+    known = placeholder(X), _placeholder_y(model.loss, y, n_classes), placeholder(weights)
+    problem, schema, response = read_unchecked(model, Data(*known, placeholder(offset), *flags))
+    require_finite("X", problem.X, problem.weights)
+    target, shape, coding = problem.target, problem.shape, response.coding
+    probed = problem._replace(target=target._replace(loss=stand_in(target.loss)))
+    named, solver = solver, choice.for_trace(solver, model.penalty, shape.size, request)
+    if choice.for_kinks(probed._replace(penalty=Penalty()), None) is not None:
+        raise ValueError(
+            f"the loss {model.loss} has kinks, whose solver cannot run under jax.jit, vmap or "
+            "grad; use a smooth loss such as jl.huber, or fit concrete data one call at a time"
+        )
+
+    response = response.restaged(model.loss, traced=True)
+    loss = target.loss.replace(source=response.loss.source)
+    job = Job(
+        actual(X, problem.X),
+        Observed(
+            actual(y, target.y),
+            None if weights is None else actual(weights, problem.weights),
+            None if offset is None else _actual_offset(offset, problem),
+        ),
+        loss,
+        staged_penalty(model.penalty, shape, traced=True),
+        None if init is None else read_start(init, problem),
+        solver,
+        *request.in_trace(solver),
+        shape,
+        problem.standardize,
+        shiftless=target.loss.ignores_shifts(target.y[live_rows(problem.weights)]),
+        redescending=choice.is_open(named) and is_residual_like(probed),
+    )
+    codes = coding.numbers if coding is not None and holds_tracers(y) else None
+    found, classes = in_callers_trace(
+        _checked_solve, job, _Rules(codes, model.loss.support, target.separate)
+    )
+    if coding is not None and classes is not None:
+        response = response.replace(
+            coding=coding.replace(found=classes.astype(jnp.asarray(y).dtype))
+        )
+    status, n_iter, optimality = found.ending
+    summary = found.objective, status, n_iter, optimality
+    return Fit.of(summary, solver, found.coef, found.intercept, target, model, schema, response)
+
+
+def _placeholder_y(loss: Loss, y: Any, n_classes: int | None) -> Any:
+    if not holds_tracers(y):
+        return y
+    if isinstance(loss.labels, str):
+        if n_classes is None:
+            raise ValueError(
+                f"y is traced, so it cannot show how many classes the loss {loss} has; pass "
+                "n_classes, with y holding 0, 1, ..., n_classes - 1"
+            )
+        return placeholder(y, np.arange(n_classes))
+    whole_numbers = np.arange(2.0 if loss.outputs else 4.0)
+    return placeholder(y, loss.labels or whole_numbers.clip(*loss.support or (0, None)))
+
+
+def _actual_offset(offset: Any, problem: Problem) -> Array:
+    if not (holds_tracers(offset) and problem.shape.learned):
+        return actual(offset, problem.offset)
+    own = actual(offset, as_offset(placeholder(offset), len(problem.X), problem.target.outputs))
+    return jnp.pad(own.reshape(len(own), -1), ((0, 0), (0, problem.shape.learned)))
+
+
+def _checked_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
+    y, weights, offset = job.observed
+    live, valid, classes = jnp.ones(len(y), bool), jnp.array(True), None
+    if weights is not None:
+        live, valid = weights > 0, (weights >= 0).all() & (weights > 0).any()
+    if rules.codes is not None:
+        y, classes, known = _encoded(y, np.array(rules.codes), live)
+        valid &= known
+    if rules.support is not None:
+        outside = (y < rules.support[0]) | (y > rules.support[1])
+        valid &= ~(outside.reshape(len(y), -1).any(axis=1) & live).any()
+    job = job.replace(observed=Observed(y, weights, offset))
+    coef, intercept, objective, ending = _each_target(job) if rules.separate else solve_job(job)
+    valid &= ending.status != Status.NON_FINITE
+    ending = ending._replace(status=jnp.where(valid, ending.status, Status.NON_FINITE.value))
+    spoilt = nan_unless(valid, 1.0)
+    return Traced(coef * spoilt, intercept * spoilt, objective * spoilt, ending), classes
+
+
+def _encoded(y: Array, codes: Array, live: Array) -> tuple[Array, Array, Array]:
+    """y as the loss takes it, its classes, and whether it holds only those."""
+
+    def within(labels: Array) -> Array:
+        return (jnp.isin(y, labels) | ~live).all()
+
+    if len(codes) > 2:
+        return y, jnp.asarray(codes), within(codes)
+    low, high = y.min(where=live, initial=np.inf), y.max(where=live, initial=-np.inf)
+    classes = jax.lax.stop_gradient(jnp.where(within(codes), codes, jnp.stack([low, high])))
+    mapped = jnp.where(y == classes[1], codes[1], codes[0])
+    return jnp.where(within(codes), y, mapped), classes, within(classes) & (classes[0] < classes[1])
+
+
+def _each_target(job: Job) -> Traced:
+    def alone(y: Array, offset: Array | None, start: Array | None) -> Traced:
+        observed = Observed(y, job.observed.weights, offset)
+        return solve_job(
+            job.replace(observed=observed, start=None if start is None else start[None])
+        )
+
+    each = jax.vmap(alone, (1, 1, 0))(job.observed.y, job.observed.offset, job.start)
+    worst = Ending(*(field.max() for field in each.ending))
+    return Traced(each.coef[:, 0], each.intercept[:, 0], each.objective.sum(), worst)

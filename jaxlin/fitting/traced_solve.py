@@ -1,0 +1,168 @@
+"""A linear model solved inside the caller's trace, in the caller's precision."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.core.control import Array, loosened
+from jaxlin.core.record import Record, static
+from jaxlin.core.status import Status
+from jaxlin.data.columns import traced_moments
+from jaxlin.data.rows import Observed, Whole
+from jaxlin.fitting.coordinates import Coordinates
+from jaxlin.fitting.design import prefers_dense
+from jaxlin.fitting.implicit import minimiser
+from jaxlin.fitting.starts import Levels
+from jaxlin.models.loss import Loss
+from jaxlin.models.penalties import Penalty
+from jaxlin.objectives.linear import LinearObjective, target_sizes
+from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.shape import Shape
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.newton import Newton
+from jaxlin.solvers.solve import Ending, solve_in_trace
+
+ROUNDING = 0.05  # of the typical residual: how far the corner of a robust start's loss is rounded
+
+
+class Job(Record):
+    """One target."""
+
+    X: Array
+    observed: Observed
+    loss: RowLoss
+    penalty: Penalty
+    start: Array | None
+    solver: Solver
+    tol: Array
+    max_iter: Array
+    shape: Shape = static()
+    standardize: bool = static(default=False)
+    shiftless: bool = static(default=False)
+    """Whether adding one number to all outputs leaves the loss unchanged."""
+    redescending: bool = static(default=False)
+
+
+class Traced(NamedTuple):
+    coef: Array
+    """One row for each output."""
+    intercept: Array
+    objective: Array
+    ending: Ending
+
+
+def solve_job(job: Job) -> Traced:
+    fixed = jax.lax.stop_gradient(job)
+    live = _weights(fixed) > 0
+    coordinates, objective = _objective(fixed, live)
+    start = _robust_start(fixed, live) if job.redescending and job.start is None else fixed.start
+    if start is None:
+        x = _cold_start(fixed, objective, live)
+    else:
+        x = objective.centred(coordinates.inward(start[:, :-1], start[:, -1])) * job.shape.present
+    if job.solver.user_units and not (job.standardize or job.shape.learned):
+        outer = coordinates.user_units(objective)
+        x, ending = solve_in_trace(fixed.solver, outer, outer.outward(x), job.tol, job.max_iter)
+        x = outer.inward(x)
+    else:
+        x, ending = solve_in_trace(fixed.solver, objective, x, job.tol, job.max_iter)
+
+    if job.observed.weights is not None:  # a weight of zero has a derivative too
+        live |= _is_finite(fixed, *coordinates.outward(x))
+    coordinates, objective = _objective(job, live)
+    x = minimiser(objective, x, ending.status == Status.CONVERGED) * job.shape.present
+    x = objective.centred(x)
+    coef, intercept = coordinates.outward(x)
+    if job.shiftless:
+        intercept = intercept - intercept.mean()
+    return Traced(coef, intercept, objective.total(objective.evaluate(x)), ending)
+
+
+def _weights(job: Job) -> Array:
+    return jnp.ones(len(job.X)) if job.observed.weights is None else job.observed.weights
+
+
+def _objective(job: Job, live: Array) -> tuple[Coordinates, LinearObjective]:
+    weights, shape = _weights(job), job.shape
+    moments = traced_moments(job.X, weights)
+    coordinates = Coordinates.suiting(moments, weights.sum(), job.penalty, shape, job.standardize)
+    rows = Whole.of(job.X, job.observed, coordinates.frame, live)
+    y, _, offset = jax.lax.stop_gradient(rows.batch.observed)
+    return coordinates, LinearObjective(
+        *coordinates.parts,
+        loss=job.loss,
+        rows=rows,
+        sizes=target_sizes(y, offset),
+        gauge=1.0 * coordinates.parts.centring(shape) if job.shiftless else None,
+        idle=1.0 * ~shape.present if shape.learned else None,
+        prefers_dense=prefers_dense(len(live), shape.width, shape.rows, job.penalty),
+    )
+
+
+def _etas(job: Job, coef: Array, intercept: Array) -> Array:
+    eta, offset = job.X @ coef.T + intercept[None], job.observed.offset
+    return eta if offset is None else eta + offset.reshape(eta.shape)
+
+
+def _is_finite(job: Job, coef: Array, intercept: Array) -> Array:
+    """Marks the rows whose loss and slope are."""
+    eta = _etas(job, coef, intercept)
+    values, slopes = jax.vmap(job.loss)(eta.reshape(-1, *job.loss.shape), job.observed.y)
+    return jnp.isfinite(values + (eta + slopes.reshape(eta.shape) ** 2).sum(axis=1))
+
+
+def _cold_start(job: Job, objective: LinearObjective, live: Array) -> Array:
+    """Zero or what cancels an offset, or if the loss is not finite there, another constant eta."""
+    assert isinstance(objective.rows, Whole)
+    y, _, offset = observed = objective.rows.batch.observed
+    levels = Levels.of(job.shape, job.X[live.argmax()], observed)
+    starts = [jnp.zeros(job.shape.size)]
+    if offset is not None and job.shape.intercept and isinstance(job.solver, Newton):
+        starts.append(objective.centred(levels.cancelling(offset)))
+    usual = len(starts)
+    if not job.loss.regular:
+        starts += levels.constants(y)[1:]
+    if len(starts) == 1:
+        return starts[0]
+
+    def value(x: Array) -> Array:
+        point = objective.evaluate(objective.feasible(x))
+        return jnp.where(point.finite, objective.total(point), np.inf)
+
+    values = jax.lax.map(value, table := jnp.stack(starts))
+    best = jnp.where(values[:usual].min() < np.inf, values[:usual].argmin(), values.argmin())
+    return table[best]
+
+
+def _rounded_distance(eta: Array, y: Array, width: Array) -> Array:
+    return jnp.hypot(eta - y, width)
+
+
+def _robust_start(job: Job, live: Array) -> Array:
+    """Least absolute deviations, with the corner rounded, and then any learned parameters."""
+    (y, weights, offset), shape = job.observed, job.shape
+    shift = None if offset is None else offset.reshape(len(y), -1)[:, 0]
+    residuals = jnp.where(live, y if shift is None else y - shift, np.nan)
+    middle = jnp.nanmedian(residuals) * shape.intercept
+    spread = jnp.nanmedian(jnp.where(residuals == middle, np.nan, abs(residuals - middle)))
+    width = ROUNDING * jnp.nan_to_num(spread, nan=1.0)
+    distance = RowLoss(Loss(_rounded_distance, "distance", settings=(width,)), (), regular=True)
+
+    def roughly(X: Array, offset: Array, loss: RowLoss, start: Array, shape: Shape) -> Traced:
+        options = Newton(), loosened(Newton.default_tol, middle), Newton.default_max_iter
+        return solve_job(
+            Job(X, Observed(y, weights, offset), loss, Penalty(), start, *options, shape)
+        )
+
+    start = jnp.zeros((shape.rows, shape.p + 1)).at[0, -1].set(middle)
+    if 0 < 2 * shape.p < len(y):
+        found = roughly(job.X, shift, distance, start[:1], Shape(shape.p, (), shape.intercept))
+        start = start.at[0].set(jnp.append(found.coef, found.intercept))
+    if shape.learned:
+        eta, alone = _etas(job, start[:, :-1], start[:, -1]), shape._replace(p=0, intercept=False)
+        found = roughly(job.X[:, :0], eta, job.loss, jnp.zeros((shape.rows, 1)), alone)
+        converged = found.ending.status == Status.CONVERGED
+        start = start.at[:, -1].add(jnp.where(converged, found.intercept, 0.0))
+    return start
