@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 Array = NDArray[np.float64]
@@ -90,3 +91,14 @@ def few_relevant(
     relevant = X[:, rng.choice(p, 50, replace=False)]
     eta = relevant @ rng.standard_normal((50, 5) if kind == "classes" else 50)
     return X, _target(rng, 3 * eta / eta.std(), kind)
+
+
+def text_like(n: int, p: int, *, words: int = 50, seed: int = 0) -> tuple[csr_array, Array]:
+    """Sparse rows of unit length whose columns follow Zipf's law, and a binary target."""
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(n, dtype=np.int32), 1 + rng.poisson(words - 1, n))
+    columns = ((rng.zipf(1.2, len(rows)) - 1) % p).astype(np.int32)
+    X = csr_array((rng.random(len(rows)), (rows, columns)), shape=(n, p))
+    X.data /= np.repeat(np.sqrt(X.power(2).sum(axis=1)), np.diff(X.indptr))
+    eta = X @ rng.standard_normal(p)
+    return X, _target(rng, 3 * (eta - eta.mean()) / eta.std(), "binary")

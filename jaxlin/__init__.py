@@ -8,6 +8,7 @@ from jaxlin.analysis.cross_validate import CrossValidation, cross_validate
 from jaxlin.analysis.infer import Inference, infer
 from jaxlin.analysis.path import Path, path
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.data.batches import Batches
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
 from jaxlin.fitting.results import Fit, Minimum
@@ -45,6 +46,7 @@ from jaxlin.solvers.solve import History
 
 __all__ = [
     "LBFGS",
+    "Batches",
     "Bootstrap",
     "Comparison",
     "ConvergenceWarning",

@@ -124,7 +124,7 @@ def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
 
 
 def _read(X: Any, weights: ArrayLike | None, intercept: bool) -> tuple[Floats, Schema, Floats]:
-    X, schema, w = read_training(X, weights, intercept)
+    X, schema, w = read_training(X, weights, intercept, "a closed form")
     checks.require_finite("X", X, w)
     return X.astype(float, copy=False), schema, np.ones(len(X)) if w is None else w
 

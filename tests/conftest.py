@@ -6,6 +6,7 @@ from jaxlin.fitting import choice
 
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 4)
 
 settings.register_profile(
     "jaxlin",

@@ -14,6 +14,7 @@ from jaxlin.analysis.tables import Table, Tabular
 from jaxlin.core.arguments import count
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
+from jaxlin.core.progress import Progress
 from jaxlin.core.record import static
 from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
@@ -23,13 +24,17 @@ from jaxlin.fitting.many_weights import ManyWeights
 from jaxlin.fitting.problem import Data, Problem, read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.routes import Answer, solve_problem
+from jaxlin.fitting.selection import dependence_among
 from jaxlin.models.model import ModelLike, as_model
+from jaxlin.models.penalties import Custom, Tikhonov
+from jaxlin.objectives.penalty_parts import penalty_parts
+from jaxlin.objectives.restricted import DENSE_PARAMETERS
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import Request
 
 DEPENDENT = "dependent columns"
+LOST = "A column with no penalty is constant there, or a combination of others."
 
 Floats = NDArray[np.float64]
 
@@ -93,8 +98,8 @@ class Bootstrap(Tabular):
 
 def bootstrap(
     model: ModelLike,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     draws: int = 1000,
     seed: int = 0,
     *,
@@ -168,6 +173,14 @@ def _about(failures: dict[str, int], draws: int) -> str:
     )
 
 
+def _unpenalised(problem: Problem) -> Array:
+    (smooth, kinks), p = penalty_parts(problem.penalty, problem.shape), problem.shape.p
+    if problem.penalty.has(Custom, Tikhonov):
+        return np.zeros(p, bool)
+    free = np.ones(p, bool) if smooth is None else smooth.ridge[:p] == 0
+    return free if kinks is None else free & ~kinks.zeroed()[:p]
+
+
 class _Draws:
     """Each array has an entry for each draw."""
 
@@ -203,21 +216,32 @@ class _Draws:
         if whole.worst.solution.status is Status.CONVERGED:
             problem = problem._replace(start=np.column_stack([whole.coef, whole.intercept]))
 
-        def alone(draw: int) -> Answer:
+        free = _unpenalised(problem)
+
+        def rank(problem: Problem, answer: Answer) -> int | None:
+            """Of the columns that no penalty decides."""
+            if answer.worst.rank is not None or not 0 < free.sum() <= DENSE_PARAMETERS:
+                return answer.worst.rank
+            return len(dependence_among(problem, free)[1].kept)
+
+        def alone(draw: int) -> tuple[Answer, int | None]:
             own = problem._replace(weights=self._weights(draw, draw + 1)[:, 0].astype(float))
-            return solve_problem(own, solver, request).without_data()
+            answer = solve_problem(own, solver, request)
+            return answer.without_data(), rank(own, answer)
 
         rest = np.flatnonzero(~self.solved).tolist()
-        each = side_by_side if problem.X.size in SIDE_BY_SIDE else map
-        for draw, answer in zip(rest, each(alone, rest), strict=True):
+        each, full = (
+            side_by_side if problem.X.size in SIDE_BY_SIDE else map,
+            rest and rank(problem, whole),
+        )
+        for draw, (answer, own) in zip(rest, each(alone, rest), strict=True):
             self.coef[draw], self.intercept[draw] = answer.coef, answer.intercept
-            status, lost = answer.worst.solution.status, about_dependence(answer.worst, names)
-            if status is not Status.CONVERGED:
+            if (status := answer.worst.solution.status) is not Status.CONVERGED:
                 self.failures[status.name] += 1
                 cause = cause or f"In draw {draw}: {about_failure(answer, names)}"
-            elif lost and answer.worst.rank != whole.worst.rank:
+            elif own != full:
                 self.failures[DEPENDENT] += 1
-                cause = cause or f"In draw {draw}: {lost}"
+                cause = cause or f"In draw {draw}: {about_dependence(answer.worst, names) or LOST}"
             else:
                 self.solved[draw] = True
             bar.advance(1)

@@ -16,6 +16,7 @@ from jaxlin.core.arguments import count
 from jaxlin.core.compiled import compiling_afresh
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning
+from jaxlin.data.batches import Batches
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
 from jaxlin.fitting.results import Outcome
@@ -136,7 +137,9 @@ def compare(
     if taken := sorted({"solver", "history"} & set(options)):
         raise TypeError(f"compare sets {taken[0]} itself; leave it out")
     call = (
-        functools.partial(minimize, model, X) if y is None else functools.partial(fit, model, X, y)
+        functools.partial(minimize, model, X)
+        if y is None and not isinstance(X, Batches)
+        else functools.partial(fit, model, X, y)
     )
     runs = []
     with warnings.catch_warnings():  # the table has each status

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlin.analysis.estimates import Estimates
-from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs, whitened
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record, static
@@ -21,6 +21,8 @@ from jaxlin.objectives.by_row import curvatures_at
 from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.solutions import Solutions
 
+HEAVY = 0.1  # clusters with less leverage than this hide less than this between them
+
 
 class Middle(NamedTuple):
     matrix: Array
@@ -34,7 +36,8 @@ class Sandwich:
     def __init__(self, problem: Problem, answer: Answer) -> None:
         self._design: Design | None = None
         self._factorise(problem, np.column_stack([answer.coef, answer.intercept]))
-        if self._pivot < WELL_CONDITIONED**-2 and not problem.penalty.terms and problem.shape.p:
+        free = problem.shape.p and not (problem.penalty.terms or problem.sparse)
+        if free and self._pivot < WELL_CONDITIONED**-2:
             self._orthogonalise(problem, answer)
         if not self._pivot >= SINGULAR:
             raise ValueError(
@@ -111,8 +114,33 @@ class Sandwich:
         blur = 100 * EPSILON * abs(objective.eta(x[None])).max() * abs(objective.curvatures(x))
         return bool(abs(objective.slopes(x)).sum() <= blur.sum())
 
-    def covariance(self, middle: Middle, estimates: Estimates, response: Response) -> Array:
-        """Of the ``estimates``, in the user's units, by the chain rule."""
+    def hidden(self, factor: Array, clusters: Array | None) -> Array:
+        """For each estimate, the share of its variance that residuals cannot show, because the
+        fit follows the few clusters, or rows, that decide it."""
+        objective, root = self._objective, self._root
+        units, curvatures = (
+            np.arange(self.rows) if clusters is None else clusters,
+            objective.curvatures(self._x),
+        )
+        own = [
+            np.einsum("kln,kln->n", leverages(objective, root, rows), curvatures[..., rows])
+            for rows in row_runs(objective)
+        ]
+        heavy = np.bincount(units, np.concatenate(own)) > HEAVY
+        rows = np.flatnonzero(heavy[units])
+        rows, hidden = rows[np.argsort(units[rows], kind="stable")], np.zeros(factor.shape[1])
+        for members in (
+            np.split(rows, np.flatnonzero(np.diff(units[rows])) + 1) if len(rows) else ()
+        ):
+            W = whitened(objective, root, members)
+            curved = np.einsum("kln,lmn->kmn", curvatures[..., members], W)
+            hidden += (np.linalg.multi_dot([np.hstack(W), np.hstack(curved).T, factor]) ** 2).sum(
+                axis=0
+            )
+        return hidden / (factor**2).sum(axis=0)
+
+    def factor(self, estimates: Estimates, response: Response) -> Array:
+        """How the ``estimates`` change with each coordinate in which H is the identity."""
         selection, shape, count = self._selection, self._selection.shape, len(self._root)
         moves = selection.outward(Solutions.unsolved(self._root), self._entries, self._objective).x
         moves = moves.reshape(count * shape.rows, -1)
@@ -127,9 +155,7 @@ class Sandwich:
                 "": levels[:, own:]
                 @ call(_Values.jacobian, _Values(learned.params), response.moves).T
             }
-        factor = estimates.flat(coef[:, :own].transpose(0, 2, 1), levels[:, :own], params)
-        covariance = factor.T @ middle.matrix @ factor
-        return (covariance + covariance.T) / 2
+        return estimates.flat(coef[:, :own].transpose(0, 2, 1), levels[:, :own], params)
 
 
 class _Values(Record):

@@ -14,6 +14,7 @@ from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
 from jaxlin.analysis.scoring import Scorer
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
+from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning
 from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
@@ -23,7 +24,6 @@ from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import Request
 
 ETA_ELEMENTS = 2**21  # held-out etas are scored this many at a time
@@ -92,8 +92,8 @@ class _Scores(NamedTuple):
 
 def cross_validate(
     model: ModelLike,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     lambdas: ArrayLike | None = None,
     folds: Any = 5,
     seed: int = 0,
@@ -212,11 +212,11 @@ def _over_folds(
 
 def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Array:
     used = np.flatnonzero(table.coef.any(axis=(0, 1)))
-    X, outputs = problem.X[np.ix_(test, used)].astype(float, copy=False), table.coef.shape[1]
+    X, outputs = problem.X[np.ix_(test, used)], table.coef.shape[1]
     step, scores = max(1, ETA_ELEMENTS // (len(test) * outputs)), []
     for first in range(0, len(table.coef), step):
         coef, intercept = table.coef[first : first + step], table.intercept[first : first + step]
-        etas = coef[..., used].reshape(intercept.size, len(used)) @ X.T + intercept.reshape(-1, 1)
+        etas = (X @ coef[..., used].reshape(intercept.size, len(used)).T + intercept.ravel()).T
         etas = etas.reshape(len(coef), outputs, -1)
         if problem.offset is not None:
             etas += problem.offset[test].T

@@ -30,6 +30,7 @@ KINDS = {
     "cluster": "clustered",
 }
 FEW_CLUSTERS = 30
+LEAST_SHOWN = 0.6  # of a variance. With less, a test at 5% would reject over 13% of the time.
 STARS = (0.001, "***"), (0.01, "** "), (0.05, "*  "), (0.1, ".  ")
 
 Floats = NDArray[np.float64]
@@ -54,6 +55,8 @@ class Inference(Tabular):
     tested: NDArray[np.bool_]
     """Marks the estimates that have a p-value."""
     positive: NDArray[np.bool_]
+    blind: NDArray[np.bool_]
+    """Marks those whose error the residuals cannot show."""
     notes: tuple[str, ...] = static()
 
     @property
@@ -79,7 +82,10 @@ class Inference(Tabular):
         from scipy.special import ndtri, stdtrit
 
         low = ndtri(tail(level)) if self.df is None else stdtrit(self.df, tail(level))
-        centre, reach = self.estimate[..., None], np.multiply.outer(self.se, [low, -low])
+        centre, reach = (
+            self.estimate[..., None],
+            np.multiply.outer(np.where(self.blind, np.nan, self.se), [low, -low]),
+        )
         with np.errstate(all="ignore"):
             return np.where(
                 self.positive[..., None], centre * np.exp(reach / centre), centre + reach
@@ -104,8 +110,8 @@ class Inference(Tabular):
 
 def infer(
     model: ModelLike,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     cov: Literal["model", "hc0", "hc3", "cluster"] | None = None,
     cluster: ArrayLike | None = None,
     *,
@@ -136,7 +142,8 @@ def infer(
     """
     model = as_model(model)
     problem, schema, response = read_problem(
-        model, Data(X, y, weights, offset, intercept, standardize)
+        model,
+        Data(X, y, weights, offset, intercept, standardize, None if starts is None else "starts"),
     )
     kind, clusters = _read_kind(model, cov, cluster), read_clusters(cluster, problem)
     _require_smooth(model, problem)
@@ -162,12 +169,13 @@ def infer(
             )
         else:
             middle = sandwich.robust(left_out=kind == "hc3", clusters=clusters)
-        covariance, exact = (
-            sandwich.covariance(middle, estimates, fit.response),
-            sandwich.is_exact_fit,
-        )
+        factor, exact = sandwich.factor(estimates, fit.response), sandwich.is_exact_fit
+        covariance, blind = factor.T @ middle.matrix @ factor, np.zeros(factor.shape[1], bool)
+        groups = 0 if clusters is None else clusters.max() + 1
+        if kind in ("hc0", "cluster"):
+            shown = 1 - sandwich.hidden(factor, clusters)
+            blind = shown * (groups / (groups - 1) if groups else 1) < LEAST_SHOWN
 
-    groups = 0 if clusters is None else clusters.max() + 1
     df = (groups - 1.0 if groups else sandwich.residual_df) if least_squares else None
     positive = _positive(fit, len(estimates.names)).reshape(estimates.shape)
     notes = {
@@ -175,6 +183,8 @@ def infer(
         + f" in {groups:,} clusters" * bool(groups)
         + (f", t on {df:g} degrees of freedom" if df else ""): True,
         "With so few clusters the errors tend to be too small.": 0 < groups < FEW_CLUSTERS,
+        "There is no p-value or interval for an estimate that one or two clusters or rows decide, "
+        "since their residuals cannot show its error.": blind.any(),
         "A positive parameter has no p-value, since zero is the edge of its range.": positive.any(),
         "There are no p-values, since the fit is exact and its errors are only rounding.": exact,
         "There are no p-values, since the penalty biases the estimates. The errors and intervals "
@@ -183,13 +193,14 @@ def infer(
     return Inference(
         fit=fit,
         estimate=estimates.of_fit(fit).reshape(estimates.shape),
-        cov=covariance,
+        cov=(covariance + covariance.T) / 2,
         kind=kind,
         names=estimates.names,
         df=df,
         dispersion=middle.dispersion,
-        tested=~positive & (not (shrinking or exact)),
+        tested=~positive & ~blind.reshape(estimates.shape) & (not (shrinking or exact)),
         positive=positive,
+        blind=blind.reshape(estimates.shape),
         notes=tuple(note for note, applies in notes.items() if applies),
     )
 

@@ -79,7 +79,7 @@ class _Pencil:
         hessian = objective.gram(curvatures) + lam * penalty
         root = inverse_root(hessian, np.ones(len(hessian), bool))[0]
         self.lam, (self._rates, vectors) = lam, np.linalg.eigh(root @ penalty @ root.T)
-        self._squares = (vectors.T @ root) @ objective.columns.values
+        self._squares = objective.columns.times(vectors.T @ root)
         self._squares **= 2
 
     def leverage(self, lam: float) -> Array:

@@ -1,5 +1,7 @@
 """How much each row pulls a fit towards itself."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -30,11 +32,16 @@ def row_runs(objective: Restricted) -> list[slice]:
     return [slice(first, first + step) for first in range(0, len(objective.observed.y), step)]
 
 
+def whitened(objective: Restricted, root: Array, rows: Any) -> Array:
+    """Rows in coordinates where the Hessian is the identity: (outputs, parameters, rows)."""
+    panel, own = objective.columns.panel(rows), objective.output == np.c_[: objective.outputs]
+    return np.array([root[:, marked] @ panel[objective.slot[marked]] for marked in own])
+
+
 def leverages(objective: Restricted, root: Array, rows: slice) -> Array:
     """``z' H^-1 z`` for each row, of shape (outputs, outputs, rows)."""
-    panel, own = objective.columns.panel(rows), objective.output == np.c_[: objective.outputs]
-    whitened = np.array([root[:, marked] @ panel[objective.slot[marked]] for marked in own])
-    return np.einsum("kmn,lmn->kln", whitened, whitened)
+    W = whitened(objective, root, rows)
+    return np.einsum("kmn,lmn->kln", W, W)
 
 
 def left_out_slopes(leverage: Array, curvatures: Array, slopes: Array) -> Array:

@@ -13,6 +13,7 @@ from jaxlin.analysis import plot
 from jaxlin.core.arguments import count, number
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
+from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.data.checks import as_numbers
@@ -25,7 +26,6 @@ from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import Model, ModelLike, as_model
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import Request
 
 SHOWN_ROWS = 12
@@ -133,8 +133,8 @@ class Path(Record):
 
 def path(
     model: ModelLike,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     lambdas: ArrayLike | None = None,
     *,
     n_lambdas: int = 100,

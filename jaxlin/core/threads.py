@@ -41,3 +41,9 @@ def side_by_side(function: Callable[[Any], T], jobs: Iterable[Any]) -> Iterator[
         min(THREADS, 4), initializer=setattr, initargs=(_own, "threads", 1)
     ) as pool:
         yield from pool.map(quiet, jobs)
+
+
+def runs(first: int, stop: int, most: int) -> list[slice]:
+    """The fewest slices of about equal length that cover a range."""
+    step = -(-(stop - first) // -(-(stop - first) // most))
+    return [slice(start, min(start + step, stop)) for start in range(first, stop, step)]

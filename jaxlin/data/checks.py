@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.arguments import require_concrete
+from jaxlin.data.batches import Batches
+from jaxlin.data.sparse import Sparse, as_csr, is_scipy, stored
 
 SCAN_ELEMENTS = 2**20  # how much of an array is searched for NaN at a time
 
@@ -18,7 +20,14 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         raise TypeError(f"{name} is None; pass an array")
     if not isinstance(values, list | tuple):
         require_concrete(name, values)
-    if type(values).__module__.startswith("scipy.sparse"):
+    if isinstance(values, Batches):
+        raise TypeError(
+            f"{name} is a stream, which only jl.fit and jl.compare take; load the rows, or a "
+            "sample of them, into one array, and predict block by block"
+        )
+    if not getattr(values, "is_fully_addressable", True):
+        raise TypeError(f"{name} is spread over several hosts, which only jl.fit takes")
+    if is_scipy(values):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         where = _place(np.argwhere(np.ma.getmaskarray(values))[0])
@@ -54,7 +63,10 @@ def as_numbers(name: str, values: Any) -> NDArray[Any]:
         raise TypeError(f"{name} must hold only numbers: {error}") from None
 
 
-def as_matrix(X: Any) -> NDArray[Any]:
+def as_matrix(X: Any) -> Any:
+    """An array, or a :class:`Sparse`."""
+    if is_scipy(X):
+        return stored(as_csr(X))
     X = as_numbers("X", X)
     if X.ndim == 1:
         raise ValueError(
@@ -77,17 +89,18 @@ def per_row(name: str, values: NDArray[Any], n: int) -> NDArray[Any]:
     return values[:, 0] if values.shape[1:] == (1,) else values
 
 
-def as_weights(weights: Any, n: int) -> NDArray[np.float64] | None:
+def as_weights(weights: Any, n: int, *, whole: bool = True) -> NDArray[np.float64] | None:
+    """Unless they are for the ``whole`` data, they may all be zero."""
     if weights is None:
         return None
     weights = per_row("weights", as_numbers("weights", weights), n).astype(float, copy=False)
     if weights.ndim != 1:
         raise ValueError(f"weights must have one entry for each row, not shape {weights.shape}")
     require_finite("weights", weights)
-    if weights.min() < 0:
+    if weights.min(initial=0) < 0:
         row = weights.argmin()
         raise ValueError(f"weights must not be negative, but row {row} has {weights[row]:g}")
-    if weights.max() == 0:
+    if whole and weights.max() == 0:
         raise ValueError("weights are all zero, so there is nothing to fit")
     return weights
 
@@ -115,13 +128,15 @@ def as_offset(
 
 def require_finite(
     name: str,
-    values: NDArray[Any],
+    values: NDArray[Any] | Sparse,
     weights: NDArray[Any] | None = None,
     columns: list[str] | None = None,
 ) -> None:
     """Name the first NaN or infinity. Rows of weight zero may hold anything."""
+    if isinstance(values, Sparse):
+        return _require_finite_entries(name, values.csr, weights, columns)
     if values.dtype.kind != "f" or not values.size:
-        return
+        return None
     step = max(1, SCAN_ELEMENTS // values[0].size)
     for first in range(0, len(values), step):
         finite = np.isfinite(values[first : first + step])
@@ -130,9 +145,25 @@ def require_finite(
         if not finite.all():
             index = np.argwhere(~finite)[0]
             index[0] += first
-            found = "NaN" if np.isnan(values[tuple(index)]) else "infinity"
-            place = _place(index if columns is None else (index[0], repr(columns[index[1]])))
-            raise ValueError(f"{name} has {found} at {place}; fill it or drop the row")
+            raise _not_finite(name, values[tuple(index)], index, columns)
+    return None
+
+
+def _require_finite_entries(name: str, csr: Any, weights: Any, columns: list[str] | None) -> None:
+    entries = np.flatnonzero(~np.isfinite(csr.data))
+    rows = np.searchsorted(csr.indptr, entries, side="right") - 1
+    for k in np.flatnonzero(np.ones(len(rows)) if weights is None else weights[rows])[:1]:
+        raise _not_finite(name, csr.data[entries[k]], (rows[k], csr.indices[entries[k]]), columns)
+
+
+def _not_finite(name: str, value: float, index: Any, columns: list[str] | None) -> ValueError:
+    found = "NaN" if np.isnan(value) else "infinity"
+    place = _place(index if columns is None else (index[0], repr(columns[index[1]])))
+    return ValueError(f"{name} has {found} at {place}; fill it or drop the row")
+
+
+def all_finite(X: Any) -> bool:
+    return bool(np.isfinite(X.csr.data if isinstance(X, Sparse) else X).all())
 
 
 def require_within(

@@ -1,5 +1,6 @@
 """The weighted mean and standard deviation of each column."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -35,15 +36,18 @@ def column_moments(matrix: Matrix, weights: NDArray[Any] | None, *, exact: bool)
     index = index if live is None else live[index]
     moments = exact_moments(X, index, weights)
     if not complete and (exact or weights is not None or not moments.sd.all()):
-        moments = _corrected(moments, matrix, weights)
+        moments = moments_from_sums(
+            moments,
+            lambda frame: Rows.of(matrix, Observed(None, weights, None), frame).total(
+                Partial(column_sums)
+            ),
+        )
     if not np.isfinite(moments.sd).all():
         require_finite("X", X, weights)
         raise ValueError("X has values too large to square in float64; rescale its columns")
     if complete:
         return moments
-    sample = X[index]
-    usual = np.median(sample[:: len(sample) // 4 - 1], axis=0)
-    rare = (np.count_nonzero(sample != usual, axis=0) <= RARE_ROWS) & (moments.sd > 0)
+    rare = rare_columns(X[index], moments.sd)
     return moments._replace(rare=rare if rare.any() else None)
 
 
@@ -78,18 +82,24 @@ def robust_centre(X: NDArray[Any], weights: NDArray[Any] | None, mean: Array) ->
     return np.where((abs(mean - middle) > 100 * (high - low)) & (high > low), middle, mean)
 
 
-def _sums(batch: Batch) -> tuple[Array, Array]:
+def column_sums(batch: Batch) -> tuple[Array, Array]:
+    """Of the weighted entries and of their squares."""
     weights = batch.weigh(1.0 * batch.live)
     return batch.design.pull(weights), batch.design.squared().pull(weights)
 
 
-def _corrected(rough: Moments, matrix: Matrix, weights: NDArray[Any] | None) -> Moments:
-    """One pass over all rows, about the rough moments so that nothing cancels."""
+def moments_from_sums(rough: Moments, sums: Callable[[Frame], Any]) -> Moments:
+    """From the :func:`column_sums` of all rows, about rough moments so that nothing cancels."""
     scale = np.where(rough.sd > 0, rough.sd, 1.0)
-    frame = Frame(rough.mean, 1 / scale, intercept=True)
-    first, second = Rows.of(matrix, Observed(None, weights, None), frame).total(Partial(_sums))
+    first, second = sums(Frame(rough.mean, 1 / scale, intercept=True))
     shift, square = first[:-1] / first[-1], second[:-1] / first[-1]
     return Moments(rough.mean + scale * shift, scale * np.sqrt(abs(square - shift**2)))
+
+
+def rare_columns(sample: NDArray[Any], sd: Array) -> Array:
+    """Marks the columns that vary, but in hardly any rows of the sample."""
+    usual = np.median(sample[:: max(1, len(sample) // 4 - 1)], axis=0)
+    return (np.count_nonzero(sample != usual, axis=0) <= RARE_ROWS) & (sd > 0)
 
 
 def traced_moments(X: Array, weights: Array) -> Moments:

@@ -1,6 +1,6 @@
 """Which columns depend on others, and how to make the rest orthogonal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,27 +66,47 @@ def panels(
         yield rows, panel
 
 
-def find_dependence(
-    X: NDArray[Any], weights: Array | None, centre: Array, scale: Array, ridge: Array, ones: bool
-) -> Dependence:
-    """Factorise the scaled columns, with ``diag(ridge)`` below them.
+def triangular_factor(
+    parts: Iterable[tuple[NDArray[Any], Array | None]], centre: Array, scale: Array, ones: bool
+) -> Array:
+    """R in the QR factorisation of the weighted, scaled columns, after any column of ``ones``.
 
-    The rows are weighted to a total of one. With ``ones``, a constant is projected out.
+    Each part has some rows of X and their weights.
     """
-    share = np.full(len(X), 1 / len(X)) if weights is None else weights / weights.sum()
-    factor: Array = np.zeros((0, ones + X.shape[1]))
-    for rows, panel in panels(X, weights, centre, scale):
-        panel = np.hstack([np.ones((len(panel), int(ones))), panel]) * np.sqrt(share[rows, None])
-        factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
+    factor: Array = np.zeros((0, ones + len(centre)))
+    for X, weights in parts:
+        for rows, panel in panels(X, weights, centre, scale):
+            panel = np.hstack([np.ones((len(panel), int(ones))), panel])
+            panel *= 1.0 if weights is None else np.sqrt(weights[rows, None])
+            factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
+    return factor
+
+
+def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> Dependence:
+    """From a :func:`triangular_factor` for a total weight of one, with ``diag(ridge)`` below it.
+
+    With ``ones``, a constant is projected out. The ``means`` were subtracted from the columns.
+    """
     factor = factor[int(ones) :, int(ones) :]
     if ridge.any() or not len(factor):
         factor = np.vstack([factor, np.diag(ridge)])
     # A column is known only to the precision of its entries before centring.
-    size = np.hypot(np.linalg.norm(factor, axis=0), centre / scale)
+    size = np.hypot(np.linalg.norm(factor, axis=0), means)
     size[size == 0] = 1
     r, pivots = scipy.linalg.qr(factor / size, mode="r", pivoting=True)
-    rank = np.count_nonzero(abs(r.diagonal()) > DEPENDENT)
-    kept, dropped, r = pivots[:rank], pivots[rank:], r[:rank]
+    return _split(r[: np.count_nonzero(abs(r.diagonal()) > DEPENDENT)], pivots, size)
+
+
+def dependence_in_gram(gram: Array) -> Dependence:
+    """For columns of variance 1 or 0. It cannot tell dependent from dependent to six digits."""
+    r, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
+    return _split(np.triu(r[:rank]), pivots - 1, np.ones(len(gram)))
+
+
+def _split(r: Array, pivots: NDArray[np.intp], size: Array) -> Dependence:
+    """From a row of a pivoted factor for each column that is kept."""
+    rank = len(r)
+    kept, dropped = pivots[:rank], pivots[rank:]
     combination = scipy.linalg.solve_triangular(r[:, :rank], r[:, rank:])
     combination[abs(combination) < NEGLIGIBLE * abs(combination).max(axis=0, initial=0)] = 0
     combination[:, np.linalg.norm(r[:, rank:], axis=0) <= DEPENDENT] = 0

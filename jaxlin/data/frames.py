@@ -1,14 +1,28 @@
 """Data frames: their names, the dummy coding of their categories, and both again at prediction."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.data.checks import as_matrix, as_weights, require_finite
+from jaxlin.data.checks import all_finite, as_matrix, as_weights, require_finite
 from jaxlin.data.labels import too_many_levels
+from jaxlin.data.sparse import Sparse, stored
 
 MAX_CODED_ENTRIES = 500_000_000  # 4 GB of dummy columns
+# Coding is sparse if it gives over this many columns, and this many more for each of the frame's.
+SPARSE_COLUMNS, SPARSE_RATIO = 200, 4
+
+
+class Levels(NamedTuple):
+    """What one column of a frame was found to hold."""
+
+    name: Any
+    seen: list[Any] | None = None
+    """None for numbers."""
+    declared: list[Any] | None = None
+    """The order of the levels, if the column has one."""
 
 
 class Column(NamedTuple):
@@ -33,52 +47,95 @@ def feature_names(schema: Schema) -> list[str] | None:
     return None if schema is None else [name for column in schema for name in column.features]
 
 
-def _as_table(X: Any) -> Any:
-    """A narwhals frame if X is a data frame, otherwise a checked array."""
+def as_table(X: Any) -> Any:
+    """A narwhals frame if X is a data frame, otherwise a checked matrix."""
     if not hasattr(X, "columns"):
         return as_matrix(X)
     import narwhals.stable.v2 as nw  # imported here because arrays never need its 40 ms
 
-    return nw.from_native(X, eager_only=True)
+    try:
+        return nw.from_native(X, eager_only=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"X has columns that share a name; rename them. {error}") from None
 
 
-def read_training(X: Any, weights: Any, intercept: bool) -> tuple[NDArray[Any], Schema, Any]:
-    """The numeric matrix for training data, how to build it again, and the checked weights."""
-    table = _as_table(X)
+def read_training(
+    X: Any, weights: Any, intercept: bool, dense_for: str | None = None
+) -> tuple[Any, Schema, Any]:
+    """The numeric matrix for training data, how to build it again, and the checked weights.
+
+    It may be a :class:`Sparse`, unless ``dense_for`` names something that cannot take one.
+    """
+    table = as_table(X)
     if not len(table):
         raise ValueError("X has no rows, so there is nothing to fit")
     weights, schema = as_weights(weights, len(table)), None
-    if not isinstance(table, np.ndarray):
-        schema = _learn_schema(table, weights, intercept)
-        table = _coded(table, schema, weights)
+    if is_frame(table):
+        schema = schema_of(frame_levels(table, weights), len(table), intercept)
+    table = numeric(table, schema, weights, dense_for)
     if not (table.shape[1] or intercept):
         raise ValueError("X has no columns, so there is nothing to fit")
     return table, schema, weights
 
 
-def _learn_schema(table: Any, weights: Any, intercept: bool) -> tuple[Column, ...]:
+def is_frame(table: Any) -> bool:
+    return not isinstance(table, np.ndarray | Sparse)
+
+
+def frame_levels(table: Any, weights: Any) -> list[Levels]:
+    """Only rows of positive weight say which levels exist."""
+    return [_levels(table.get_column(name), weights) for name in table.columns]
+
+
+def merged_levels(parts: list[Any]) -> tuple[int, list[Levels]]:
+    """From the number of rows and the :func:`frame_levels` of each of several frames."""
+    merged = {name: Levels(name, None, declared) for name, _, declared in parts[0][1]}
+    for name, seen, declared in (column for _, columns in parts for column in columns):
+        if name in merged and seen is not None:
+            old = merged[name]
+            order = declared if declared == old.declared else None
+            merged[name] = Levels(name, list({*(old.seen or ()), *seen}), order)
+    return sum(n for n, _ in parts), list(merged.values())
+
+
+def schema_of(columns: list[Levels], n: int, intercept: bool) -> tuple[Column, ...]:
     """Each category is coded against its first level, but without an intercept the first category
-    keeps all its levels. Only rows of positive weight say which levels exist."""
+    keeps all its levels."""
     schema, anchored = [], intercept
-    for name in table.columns:
-        levels = _levels(table.get_column(name), weights)
-        schema.append(Column(name, None if levels is None else tuple(levels), int(anchored)))
+    for name, seen, declared in columns:
+        if seen is not None and too_many_levels(len(seen), n):
+            raise ValueError(
+                f"column {name!r} has {len(seen):,} distinct values in {n:,} rows, so it looks "
+                "like identifiers or numbers as text, not a category; drop or convert it"
+            )
+        levels = (
+            None
+            if seen is None
+            else tuple(sorted(seen))
+            if declared is None
+            else tuple(filter(set(seen).__contains__, declared))
+        )
+        schema.append(Column(name, levels, int(anchored)))
         anchored |= levels is not None
     return tuple(schema)
 
 
-def read_columns(X: Any, schema: Schema) -> NDArray[Any]:
-    """The numeric matrix for new data. Frames are matched by name, and arrays by position."""
-    table = _as_table(X)
-    if isinstance(table, np.ndarray):
+def numeric(table: Any, schema: Schema, weights: Any = None, dense_for: str | None = None) -> Any:
+    """The matrix for a result of :func:`as_table`. Frames are matched by name."""
+    if is_frame(table):
+        schema = tuple(map(Column, table.columns)) if schema is None else schema
+        present = set(table.columns)
+        if missing := [column.name for column in schema if column.name not in present]:
+            raise ValueError(f"X lacks columns that the fit has: {', '.join(map(repr, missing))}")
+        table = _coded(table, schema, weights, dense_for)
+    if not isinstance(table, Sparse):
         return table
-    if schema is None:
-        schema = tuple(map(Column, table.columns))
-    present = set(table.columns)
-    missing = [column.name for column in schema if column.name not in present]
-    if missing:
-        raise ValueError(f"X lacks columns that the fit has: {', '.join(map(repr, missing))}")
-    return _coded(table, schema, None)
+    if dense_for is not None:
+        raise TypeError(f"{dense_for} cannot take a large sparse X; pass X.toarray() if it fits")
+    if all_finite(table):
+        return table
+    require_finite("X", table, weights, feature_names(schema))
+    return table.holding(np.nan_to_num(table.csr.data, posinf=0, neginf=0))  # in rows of no weight
 
 
 def _holds_text(series: Any) -> bool:
@@ -89,31 +146,30 @@ def _holds_text(series: Any) -> bool:
     return series.dtype == nw.String
 
 
-def _levels(series: Any, weights: Any) -> list[Any] | None:
+def _levels(series: Any, weights: Any) -> Levels:
     import narwhals.stable.v2 as nw
 
     categorical = series.dtype in (nw.Categorical, nw.Enum)
     if not (categorical or _holds_text(series)):
-        return None
+        return Levels(series.name)
     if weights is not None:
         series = series[np.flatnonzero(weights)]
-    seen = set(series.drop_nulls().unique().to_list())
-    if too_many_levels(len(seen), len(series)):
-        raise ValueError(
-            f"column {series.name!r} has {len(seen):,} distinct values in {len(series):,} rows, "
-            "so it looks like identifiers or numbers as text, not a category; drop or convert it"
-        )
+    seen = series.drop_nulls().unique().to_list()
     if series.dtype == nw.Enum or (categorical and series.implementation.is_pandas_like()):
-        return [level for level in series.cat.get_categories().to_list() if level in seen]
+        return Levels(series.name, seen, series.cat.get_categories().to_list())
     if not all(isinstance(level, str) for level in seen) and not categorical:
         raise TypeError(f"column {series.name!r} mixes text with other values; give it one type")
-    return sorted(seen)
+    return Levels(series.name, seen)
 
 
-def _coded(table: Any, schema: tuple[Column, ...], weights: Any) -> NDArray[Any]:
+def _coded(table: Any, schema: tuple[Column, ...], weights: Any, dense_for: str | None) -> Any:
     import narwhals.stable.v2 as nw
 
     names = feature_names(schema) or []
+    if dense_for is None and len(names) > SPARSE_COLUMNS + SPARSE_RATIO * len(schema):
+        X = _coded_sparsely(table, schema, weights)
+        if isinstance(X, Sparse):
+            return X
     dtypes = set(table.schema.values())
     plain = [Column(name, None, 0) for name in table.columns]
     X = None
@@ -123,23 +179,39 @@ def _coded(table: Any, schema: tuple[Column, ...], weights: Any) -> NDArray[Any]
         if len(table) * (len(names) - len(schema)) > MAX_CODED_ENTRIES:
             widest = max(schema, key=lambda column: len(column.features))
             raise ValueError(
-                f"dummy coding would give {len(table):,} x {len(names):,} entries, over the limit "
-                f"of {MAX_CODED_ENTRIES:,}; merge levels of column {widest.name!r} or drop it"
+                f"dense dummy coding would give {len(table):,} x {len(names):,} entries, over the "
+                f"limit of {MAX_CODED_ENTRIES:,}; merge levels of column {widest.name!r} or drop it"
             )
-        X, first = np.zeros((len(table), len(names)), order="F"), 0
-        for column in schema:
-            series = table.get_column(column.name)
-            if column.levels is None:
-                X[:, first] = _numbers(series)
-            else:
-                codes = _codes(series, column.levels, weights) - column.skipped
-                rows = np.flatnonzero(codes >= 0)
-                X[rows, first + codes[rows]] = 1
-            first += len(column.features)
+        X = np.zeros((len(table), len(names)), order="F")
+        for values, rows, columns in _entries(table, schema, weights):
+            X[rows, columns] = values
     with np.errstate(all="ignore"):
         if not np.isfinite(X.sum()):
             require_finite("X", X, weights, names)
     return X
+
+
+def _coded_sparsely(table: Any, schema: tuple[Column, ...], weights: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    every, shape = np.arange(len(table)), (len(table), len(feature_names(schema) or []))
+    parts = (np.broadcast_arrays(v, every[r], c) for v, r, c in _entries(table, schema, weights))
+    values, *places = map(np.concatenate, zip(*parts, strict=True))
+    return stored(csr_array((values, places), shape, float))
+
+
+def _entries(table: Any, schema: tuple[Column, ...], weights: Any) -> Iterator[tuple[Any, ...]]:
+    """For each column of the frame: values, and the rows and columns of X where they go."""
+    first = 0
+    for column in schema:
+        series = table.get_column(column.name)
+        if column.levels is None:
+            yield _numbers(series), slice(None), first
+        else:
+            codes = _codes(series, column.levels, weights) - column.skipped
+            rows = np.flatnonzero(codes >= 0)
+            yield 1.0, rows, first + codes[rows]
+        first += len(column.features)
 
 
 def _numbers(series: Any) -> NDArray[Any]:

@@ -1,39 +1,36 @@
-"""A changing selection of the columns of X, copied out for products with them.
+"""A changing selection of the columns of a dense X, copied out for products with them.
 
 The products are BLAS's, because XLA would compile again for each number of columns.
 """
 
+import functools
+import itertools
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
-from jaxlin.core.threads import share
-from jaxlin.data.checks import live_rows, require_finite
+from jaxlin.core.threads import runs, share
+from jaxlin.data.checks import require_finite
 from jaxlin.data.columns import exact_moments, robust_centre
+from jaxlin.data.selected import Selected
 
 PANEL_ELEMENTS = 2**17  # a panel stays in L2 while it is transposed or converted
+GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
 
 
-class Gathered:
-    """Centred and scaled columns, over the rows of positive weight. Column p is the intercept's."""
+class Gathered(Selected):
+    """For a dense X."""
 
     def __init__(
         self, X: NDArray[Any], weights: Array | None, intercept: bool, ones: bool = False
     ) -> None:
-        """With ``ones`` there is a column p even without an intercept, but no centring."""
-        self.X, self.intercept, self._all_weights = X, intercept, weights
-        self.rows = live_rows(weights)
-        self.weights = None if weights is None else weights[self.rows]
-        n, width = (
-            len(X if self.weights is None else self.weights),
-            X.shape[1] + (intercept or ones),
-        )
-        self.centre, self.scale = np.zeros(width), np.ones(width)
-        """Known for the columns that have been held."""
-        self.held = np.zeros(0, np.intp)
-        self._buffer = np.empty((width, n))  # pages that are never written take no memory
+        super().__init__(X.shape[1], weights, intercept, ones)
+        self.X, self._all_weights = X, weights
+        self.n = len(X if self.weights is None else self.weights)
+        self._buffer = np.empty((len(self.scale), self.n))  # unwritten pages take no memory
 
     @property
     def values(self) -> Array:
@@ -41,8 +38,36 @@ class Gathered:
         return self._buffer[: len(self.held)]
 
     def panel(self, rows: slice) -> Array:
-        """Some rows of the columns held, with the rows on the last axis."""
         return self.values[:, rows]
+
+    def times(self, theta: Array, rows: slice = slice(None)) -> Array:
+        return theta @ self.values[:, rows]
+
+    def pull(self, slopes: Array, rows: slice = slice(None)) -> Array:
+        return slopes @ self.values[:, rows].T
+
+    def pull_squares(self, curvatures: Array) -> Array:
+        return np.einsum("kn,mn,mn->km", curvatures, self.values, self.values)
+
+    def gram(
+        self, curvatures: Array, rows: slice, output: Array, slot: Array, dtype: type
+    ) -> Array:
+        Z, size = self.values[:, rows], len(slot)
+        parts = runs(0, Z.shape[1], max(1024, GRAM_ELEMENTS // (size + 1)))
+        if len(curvatures) == 1 and curvatures.min() >= 0:  # a symmetric product is half the work
+            roots = np.sqrt(curvatures[0]).astype(dtype)
+            panels = (np.multiply(Z[:, part], roots[:, part], dtype=dtype) for part in parts)
+            return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
+        edges = np.searchsorted(output, np.arange(len(curvatures) + 1))
+        total: Array = np.zeros((size, size), dtype)
+        curvatures = curvatures.astype(dtype, copy=False)
+        for part in parts:
+            panel = Z[:, part].astype(dtype, copy=False)[slot]
+            for k, (low, high) in enumerate(itertools.pairwise(edges)):
+                weighted = curvatures[k, output[low:], part]
+                weighted *= panel[low:]
+                total[low:high, low:] += panel[low:high] @ weighted.T
+        return np.triu(total) + np.triu(total, 1).T
 
     def hold(self, wanted: Array) -> None:
         """Hold the columns marked, moving as few as possible."""
@@ -95,20 +120,15 @@ class Gathered:
         share(copy, n, 4 * n * len(columns))
         share(normalise, len(columns), 2 * n * len(columns))
 
-    def pull_all(self, slopes: Array) -> Array:
-        """``slopes @ X`` for all columns in their own units, centred if there is an intercept."""
+    def _pull_raw(self, slopes: Array, out: Array) -> None:
         X, (n, p) = self.X, self.X.shape
-        if self.intercept:  # centring the slopes is centring the columns
-            weights = np.ones(slopes.shape[1]) if self.weights is None else self.weights
-            slopes = slopes - np.outer(slopes.sum(axis=1) / weights.sum(), weights)
         if not isinstance(self.rows, slice):
             slopes, live = np.zeros((len(slopes), n)), slopes
             slopes[:, self.rows] = live
-        pulled = np.zeros((len(slopes), len(self.scale)))
         direct = X.dtype == np.float64 and X.flags.forc and X.flags.aligned
 
         def by_columns(first: int, stop: int) -> None:
-            np.matmul(slopes, X[:, first:stop], out=pulled[:, first:stop])
+            np.matmul(slopes, X[:, first:stop], out=out[:, first:stop])
 
         def by_rows(first: int, stop: int) -> Array:
             step, total = max(16, PANEL_ELEMENTS // 2 // max(p, 1)), np.zeros((len(slopes), p))
@@ -121,11 +141,10 @@ class Gathered:
         if direct and (X.flags.f_contiguous or p > 20 * n):
             share(by_columns, p, X.size)
         else:
-            pulled[:, :p] = sum(share(by_rows, n, X.size))
-        if np.isfinite(slopes.sum()) and not np.isfinite(pulled.sum()):
+            out[:] = sum(share(by_rows, n, X.size))
+        if np.isfinite(slopes.sum()) and not np.isfinite(out.sum()):
             require_finite("X", X, self._all_weights)
             if not isinstance(self.rows, slice):  # a row of weight zero may hold anything
                 self.X, slopes = X[self.rows], slopes[:, self.rows]
                 self.rows, self._all_weights = slice(None), self.weights
-                return self.pull_all(slopes)
-        return pulled
+                self._pull_raw(slopes, out)

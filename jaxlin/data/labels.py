@@ -11,7 +11,7 @@ from jaxlin.core.record import Record, static
 from jaxlin.data.checks import live_rows, require_finite
 
 MAX_CLASSES = 5000
-"""More distinct labels or levels than this are taken for identifiers or a continuous target."""
+"""More distinct labels than this are taken for identifiers or a continuous target."""
 
 
 class Coding(Record):
@@ -43,12 +43,7 @@ def encode(
 
     Only rows of positive weight say which classes exist.
     """
-    if y.ndim != 1:
-        raise ValueError(
-            f"y must hold one label for each row, not shape {y.shape}; "
-            "for one-hot rows, pass y.argmax(axis=1)"
-        )
-    require_finite("y", y, weights)
+    require_labels(y, weights)
     rows = live_rows(weights)
     classes, index = _distinct(y[rows])
     _require_classes(classes, len(index))
@@ -71,6 +66,15 @@ def encode(
     coded = np.full(len(y), codes[0])
     coded[rows] = codes.take(index)
     return coded, Coding.of(classes, codes)
+
+
+def require_labels(y: NDArray[Any], weights: NDArray[Any] | None) -> None:
+    if y.ndim != 1:
+        raise ValueError(
+            f"y must hold one label for each row, not shape {y.shape}; "
+            "for one-hot rows, pass y.argmax(axis=1)"
+        )
+    require_finite("y", y, weights)
 
 
 def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -105,7 +109,7 @@ def _require_classes(classes: NDArray[Any], n: int) -> None:
                 f"y looks continuous ({_some(classes)}) but the loss is a classifier's; "
                 "pass class labels, or use a loss for real targets"
             )
-    if too_many_levels(len(classes), n):
+    if len(classes) > MAX_CLASSES or too_many_levels(len(classes), n):
         raise ValueError(
             f"y has {len(classes)} distinct labels in {n} rows ({_some(classes)}); "
             "it looks like identifiers or a continuous target, not classes"
@@ -113,20 +117,48 @@ def _require_classes(classes: NDArray[Any], n: int) -> None:
 
 
 def too_many_levels(levels: int, n: int) -> bool:
-    return levels > min(MAX_CLASSES, max(50, n // 2))
+    return levels > max(50, n // 2)
 
 
 def _some(classes: NDArray[Any]) -> str:
     return ", ".join(map(repr, classes[:4].tolist())) + (", ..." if len(classes) > 4 else "")
 
 
-def encode_in_order(y: Any, labels: NDArray[Any], weights: Any) -> tuple[NDArray[Any], Coding]:
-    """As 0, 1, ..., K-1, in the order that ``y`` declares if it is an ordered categorical."""
-    coded, coding = encode(labels, None, weights)
-    classes = coding.classes
+def declared_order(y: Any) -> list[Any] | None:
+    """The levels of an ordered categorical."""
     dtype: Any = getattr(y, "dtype", None)
-    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
-        levels = list(dtype.categories)
-        order = np.argsort([levels.index(label) for label in classes.tolist()])
-        coded, classes = np.argsort(order)[coded], classes[order]
-    return coded, Coding.of(classes, coding.codes)
+    ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
+    return list(dtype.categories) if ordered else None
+
+
+def encode_in_order(
+    y: NDArray[Any], levels: list[Any] | None, weights: Any
+) -> tuple[NDArray[Any], Coding]:
+    """As 0, 1, ..., K-1, in the order of ``levels`` if there are any."""
+    coded, coding = encode(y, None, weights)
+    if levels is None:
+        return coded, coding
+    order = np.argsort([levels.index(label) for label in coding.labels])
+    return np.argsort(order)[coded], Coding.of(coding.classes[order], coding.codes)
+
+
+class LabelBook:
+    """Numbers the labels of data that come in blocks, in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Any, int] = {}
+        self.order: list[Any] | None = None
+
+    def numbered(self, y: NDArray[Any]) -> NDArray[np.float64]:
+        if not len(y):
+            return np.zeros(0)
+        classes, index = _distinct(y)
+        own = [self.numbers.setdefault(label, len(self.numbers)) for label in classes.tolist()]
+        if len(self.numbers) > MAX_CLASSES:
+            _require_classes(np.array(list(self.numbers)), len(self.numbers))
+        return np.array(own, float)[index]
+
+    def codes(self, coding: Coding) -> NDArray[Any]:
+        """What the loss takes for each number."""
+        known = dict(zip(coding.labels, coding.numbers, strict=True))
+        return np.array([known[label] for label in self.numbers] or coding.numbers)

@@ -8,32 +8,40 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.data.checks import SCAN_ELEMENTS, as_offset, require_finite
-from jaxlin.data.frames import Schema, read_columns
+from jaxlin.data.frames import Schema, as_table, numeric
 from jaxlin.data.placeholders import actual, holds_tracers, placeholder
+from jaxlin.data.sparse import Sparse
 
 
 def linear_predictor(
     X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None
 ) -> Array:
     """In JAX if the coefficients are, or if anything is traced. Otherwise in NumPy."""
-    known = read_columns(placeholder(X), schema)
+    in_jax = isinstance(coef, jax.Array) or holds_tracers(X) or holds_tracers(offset)
+    known = numeric(as_table(placeholder(X)), schema, None, "a traced fit" if in_jax else None)
     if known.shape[1] != len(coef):
         raise ValueError(f"X has {known.shape[1]} columns but the fit has {len(coef)}")
     shift = as_offset(placeholder(offset), len(known), coef.shape[1:])
-    if isinstance(coef, jax.Array) or holds_tracers(X) or holds_tracers(offset):
+    if in_jax:
         require_finite("X", known)
         eta: Array = jnp.matmul(actual(X, known), jnp.asarray(coef), precision="highest")
         eta += jnp.asarray(intercept)[None]
         return eta if shift is None else eta + actual(offset, shift)
-    X = known
-    eta = np.empty((len(X), *coef.shape[1:]))
-    step = max(1, len(X) if X.dtype == np.float64 else SCAN_ELEMENTS // max(len(coef), 1))
     with np.errstate(all="ignore"):
-        for first in range(0, len(X), step):  # converts other types a part at a time
-            np.matmul(X[first : first + step], coef, out=eta[first : first + step])
+        eta = product(known, coef)
     if not np.isfinite(eta).all():
-        require_finite("X", X)
+        require_finite("X", known)
     eta += intercept
     if shift is not None:
         eta += shift
+    return eta
+
+
+def product(X: Any, coef: Array) -> Array:
+    """``X @ coef``, converting an X of another type a part at a time."""
+    if isinstance(X, Sparse) or X.dtype == np.float64:
+        return X @ coef
+    eta, step = np.empty((len(X), *coef.shape[1:])), max(1, SCAN_ELEMENTS // max(len(coef), 1))
+    for first in range(0, len(X), step):
+        np.matmul(X[first : first + step], coef, out=eta[first : first + step])
     return eta

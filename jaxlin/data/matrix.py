@@ -40,16 +40,27 @@ def _address(array: NDArray[Any]) -> int:
     return array.__array_interface__["data"][0]
 
 
+def viewed_rows(p: int) -> int:
+    """How many rows of a row-major float64 X fill one tile with no need to copy it."""
+    return Matrix(np.empty((0, p)), compact=False).capacity + SLACK
+
+
 class Tile(Record):
-    """Rows of X: flat if row-major, of shape (columns, rows) if column-major."""
+    """Rows of X: flat if row-major, of shape (columns, rows) if column-major, or as they are."""
 
     values: Array
     shift: Array
     """How many elements come before the first row."""
     rows: int = static()
     columns: int = static()
+    as_given: bool = static(default=False)
 
     def read(self, start: Array, size: int) -> Block:
+        if self.as_given:
+            values = lax.dynamic_slice_in_dim(
+                self.values, start, size, allow_negative_indices=False
+            )
+            return Block(values.astype(float), row_axis=0)
         if self.values.ndim == 2:
             corner, shape = (0 * start, self.shift + start), (self.columns, size)
             values = lax.dynamic_slice(self.values, corner, shape, allow_negative_indices=False)

@@ -1,7 +1,7 @@
 """Sums of a function over the rows of the data, one block at a time."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -66,14 +66,20 @@ class Chunk(Record):
     def total(self, summand: Summand, *, gram: bool = False) -> Any:
         return call(_total_by_runs if gram else _total_by_blocks, self, summand)
 
+    def launch(self, summand: Summand, gram: bool) -> Any:
+        return launch(_total_by_runs if gram else _total_by_blocks, self, summand)
+
     def batch(self, start: Array, size: int) -> Batch:
+        """A batch that would run past the tile starts earlier, and those rows are dead."""
+        first = jnp.minimum(start, self.tile.rows - size)
         observed = self.observed.map(
-            lambda a: lax.dynamic_slice_in_dim(a, start, size, allow_negative_indices=False)
+            lambda a: lax.dynamic_slice_in_dim(a, first, size, allow_negative_indices=False)
         )
-        live = jnp.arange(size) < self.bounds[1] - start
+        rows = first + jnp.arange(size)
+        live = (rows >= start) & (rows < self.bounds[1])
         if observed.weights is not None:
             live &= (observed.weights > 0).reshape(size, -1).any(axis=1)
-        return Batch(self.frame.design(self.tile.read(start, size), live), observed, live)
+        return Batch(self.frame.design(self.tile.read(first, size), live), observed, live)
 
     def _total(self, summand: Summand, size: int) -> Any:
         def part(start: Array) -> Any:
@@ -120,13 +126,38 @@ class Whole(Record):
         return summand(self.batch)
 
 
-class Rows(Record):
-    """Data of any size, summed by launching one program for each tile from the host."""
+class HostRows(Record):
+    """Rows that are summed from the host, by launching one program for each chunk."""
+
+    frame: Frame
+
+    def __len__(self) -> int:
+        """How many rows are read."""
+        raise NotImplementedError
+
+    @property
+    def at_hand(self) -> int:
+        """The largest sample that costs less than a pass."""
+        return len(self)
+
+    def sample(self, size: int) -> "HostRows":
+        """About ``size`` rows, spread through the data."""
+        raise NotImplementedError
+
+    def total(self, summand: Summand, *, gram: bool = False) -> Any:
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[Chunk]:
+        """All the rows in order. Each chunk is valid only until the next is asked for."""
+        raise NotImplementedError
+
+
+class Rows(HostRows):
+    """An array in memory."""
 
     matrix: Matrix
     observed: Observed
     """Aligned, and long enough for any tile to take its whole share."""
-    frame: Frame
     stride: int = 1
     """Only one run of rows in this many is read."""
 
@@ -141,15 +172,13 @@ class Rows(Record):
             buffer[n : n + matrix.unit] = values[0]  # a loss never sees uninitialised memory
             return buffer
 
-        return Rows(matrix, observed.map(padded), frame)
+        return Rows(frame, matrix, observed.map(padded))
 
     def __len__(self) -> int:
-        """How many rows are read."""
         periods, rest = divmod(len(self.matrix.X), self.stride * self.matrix.unit)
         return periods * self.matrix.unit + min(rest, self.matrix.unit)
 
     def sample(self, size: int) -> "Rows":
-        """About ``size`` rows, spread through the data."""
         X = self.matrix.X
         if size > min(self.matrix.capacity, GATHER_ROWS, len(X) // 2):
             return self.replace(stride=max(1, round(len(X) / size)))
@@ -157,17 +186,14 @@ class Rows(Record):
         matrix = Matrix(np.ascontiguousarray(X[index]), compact=False)
         return Rows.of(matrix, self.observed.map(lambda values: values[index]), self.frame)
 
-    def whole(self) -> Chunk:
-        """The single chunk of a compact matrix."""
-        return next(self._chunks(0, len(self.matrix.X)))
+    def chunks(self) -> Iterator[Chunk]:
+        return self._chunks(0, len(self.matrix.X))
 
     def total(self, summand: Summand, *, gram: bool = False) -> Any:
         """The sum over all rows. Its order is fixed, so the result is the same at every call."""
-        function = _total_by_runs if gram else _total_by_blocks
 
         def lane(first: int, stop: int) -> Any:
-            launched = (launch(function, chunk, summand) for chunk in self._chunks(first, stop))
-            return _add_up(launched)
+            return add_up(chunk.launch(summand, gram) for chunk in self._chunks(first, stop))
 
         (n, p), period = self.matrix.X.shape, self.stride * self.matrix.unit
         work = len(self) * (p + 20) * (1 + gram * p // 32)  # a loss costs as much as 20 columns
@@ -188,7 +214,7 @@ class Rows(Record):
                 yield Chunk(tile, observed, self.frame, bounds, matrix.unit, matrix.block_rows)
 
 
-def _add_up(launched: Iterator[Any]) -> Any:
+def add_up(launched: Iterable[Any]) -> Any:
     """Add results as they arrive, with one launch always ahead and no more held in memory."""
     total = None
     for result, _ in itertools.pairwise(itertools.chain(launched, [None])):

@@ -9,7 +9,7 @@ from jaxlin.data.checks import live_rows
 from jaxlin.data.matrix import COMPACT_ELEMENTS
 from jaxlin.fitting.design import prefers_dense
 from jaxlin.fitting.problem import Problem
-from jaxlin.models.penalties import L1, Custom, GroupL1, Penalty, Tikhonov
+from jaxlin.models.penalties import L1, L2, Custom, GroupL1, Penalty, Tikhonov
 from jaxlin.objectives.corners import find_corners, may_have_corners
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.gradient import GradientDescent
@@ -24,6 +24,7 @@ COMPACT_WORK = 2.6e7
 
 WIDE_COLUMNS, WIDE_ROWS = 150, 30  # at least so many columns, and at most so many rows for each
 PROBED_ROWS = 256
+SPARSE_HESSIAN = 500  # parameters
 
 MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
 
@@ -65,9 +66,29 @@ def for_kinks(problem: Problem, named: Solver | None, rows: int = PROBED_ROWS) -
     return named
 
 
-def require_learning(solver: Solver) -> None:
-    if solver.needs_trace or isinstance(solver, SampledNewton):
-        raise ValueError(f"{type(solver).__name__} cannot learn a loss's params; use jl.Newton()")
+def on_columns(problem: Problem) -> Solver:
+    """For a sparse X, products cost so little that a ridge soon leaves nothing to factorise for."""
+    penalty, shape = problem.penalty, problem.shape
+    if (
+        problem.sparse
+        and shape.size > SPARSE_HESSIAN
+        and penalty.is_ridge
+        and penalty.strength(L2, shape.p).all()
+    ):
+        return Newton(hessian="cg")
+    return exact_newton(penalty)
+
+
+def samples_rows(solver: Solver) -> bool:
+    return isinstance(solver, SampledNewton) or solver.takes_batches
+
+
+def require_unsampled(solver: Solver) -> None:
+    if samples_rows(solver):
+        raise ValueError(
+            f"{solver} samples rows, so it cannot take a sparse X or learn a loss's params; use "
+            "jl.Newton()"
+        )
 
 
 def _is_sparse(penalty: Penalty) -> bool:
@@ -79,8 +100,10 @@ def is_wide_and_sparse(problem: Problem) -> bool:
     n, shape, penalty = len(problem.X), problem.shape, problem.penalty
     if shape.width < WIDE_COLUMNS or penalty.has(Tikhonov, Custom) or not _is_sparse(penalty):
         return False
-    return n < WIDE_ROWS * shape.width or not prefers_dense(
-        n, shape.width, math.prod(shape.outputs), penalty
+    return (
+        problem.sparse
+        or n < WIDE_ROWS * shape.width
+        or not prefers_dense(n, shape.width, math.prod(shape.outputs), penalty)
     )
 
 
@@ -112,7 +135,7 @@ def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:
 def for_trace(named: Solver | None, penalty: Penalty, parameters: int, request: Request) -> Solver:
     solver = exact_newton(penalty) if named is None else named
     require_able(solver, penalty, parameters)
-    if isinstance(solver, SampledNewton) or solver.finds_kinks:
+    if samples_rows(solver) or solver.finds_kinks:
         raise ValueError(
             f"{type(solver).__name__} cannot run under jax.jit, vmap or grad; leave solver out"
         )

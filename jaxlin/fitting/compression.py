@@ -38,7 +38,12 @@ def compressed(problem: Problem) -> Compression | None:
     """For one target. None unless it is both exact and worth while."""
     (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
     y, weights, offset = problem.observed.map(lambda values: values[live])
-    if loss.shape or not 0 < p <= min(MAX_COLUMNS, len(y) / 2) or not loss.is_quadratic(y):
+    if (
+        problem.sparse
+        or loss.shape
+        or not 0 < p <= min(MAX_COLUMNS, len(y) / 2)
+        or not loss.is_quadratic(y)
+    ):
         return None
     weights = np.ones(len(y)) if weights is None else weights
     eta = np.zeros(len(y)) if offset is None else offset

@@ -37,19 +37,19 @@ class Coordinates(Record):
     def suiting(
         cls,
         moments: Moments,
-        total: Array,
+        weight: Array,
         penalty: Penalty,
         shape: Shape,
         standardize: bool,
         **more: Any,
     ) -> Self:
-        """For columns with these moments, in rows whose weights add up to ``total``."""
+        """For columns with these moments, in rows whose weights add up to ``weight``."""
         (mean, sd, _), xp = moments, namespace(moments.sd)
         units = xp.where(sd > 0, sd, 1.0) if standardize else 1.0
         unscaled = penalty_parts(penalty, shape, units)
         centre, scale = (mean, sd) if shape.intercept else (0 * mean, xp.hypot(mean, sd))
         if unscaled.smooth is not None:  # a ridge adds curvature just as a column's spread does
-            scale = xp.hypot(scale, xp.sqrt(unscaled.smooth.ridge[: shape.p] / total))
+            scale = xp.hypot(scale, xp.sqrt(unscaled.smooth.ridge[: shape.p] / weight))
         scale = xp.where(scale > 0, scale, 1.0)
         if xp is not np:  # they never change the answer
             centre, scale = jax.lax.stop_gradient((centre, scale))

@@ -10,7 +10,7 @@ from jaxlin.core.control import Array
 from jaxlin.data.block import Frame
 from jaxlin.data.checks import live_rows, require_finite
 from jaxlin.data.columns import column_moments, robust_centre
-from jaxlin.data.dependence import Dependence, find_dependence, panels
+from jaxlin.data.dependence import Dependence, find_dependence, panels, triangular_factor
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed, Rows
 from jaxlin.fitting.coordinates import Coordinates
@@ -30,6 +30,9 @@ class Design(Coordinates):
 
     matrix: Matrix
     weights: Array | None
+    n: int
+    total: float
+    """The sum of the weights."""
     rare: Array | None
     dependence: Dependence | None = None
     basis: Array | None = None
@@ -43,7 +46,13 @@ class Design(Coordinates):
         if shape.intercept:
             moments = moments._replace(mean=robust_centre(matrix.X, weights, moments.mean))
         total = len(matrix.X) if weights is None else weights.sum()
-        own = {"matrix": matrix, "weights": weights, "rare": moments.rare}
+        own = {
+            "matrix": matrix,
+            "weights": weights,
+            "n": len(matrix.X),
+            "total": total,
+            "rare": moments.rare,
+        }
         return Design.suiting(moments, total, penalty, shape, standardize, **own)
 
     @property
@@ -56,28 +65,33 @@ class Design(Coordinates):
 
     @property
     def dense(self) -> bool:
-        n, p = self.matrix.X.shape
-        return prefers_dense(n, p + self.ones, self.shape.rows, self.penalty)
+        return prefers_dense(
+            self.n, self.matrix.X.shape[1] + self.ones, self.shape.rows, self.penalty
+        )
 
     def find_dependence(self) -> Dependence:
-        X, (n, p) = self.matrix.X, self.matrix.X.shape
-        require_finite("X", X, self.weights)
-        total = n if self.weights is None else self.weights.sum()
-        smooth = self.parts.smooth
-        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / total)
-        return find_dependence(X, self.weights, self.centre, self.scale, ridge, self.intercept)
+        p, smooth = self.shape.p, self.parts.smooth
+        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / self.total)
+        factor = self._factor() / np.sqrt(self.total)
+        return find_dependence(factor, self.centre / self.scale, ridge, self.intercept)
+
+    def _factor(self) -> Array:
+        require_finite("X", self.matrix.X, self.weights)
+        return triangular_factor(
+            [(self.matrix.X, self.weights)], self.centre, self.scale, self.intercept
+        )
 
     def conditioned(self) -> "Design":
         """The same model without dependent columns, and with orthogonal ones if need be."""
-        X, (n, p), found = self.matrix.X, self.matrix.X.shape, self.find_dependence()
+        n, p, found = self.n, self.shape.p, self.find_dependence()
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
         smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge, self.shape.width)
         if not len(pivots) or (p < n and pivots.min() * WELL_CONDITIONED > 1):
             return self.replace(dependence=found, parts=Parts(smooth, None))
         basis = np.zeros((p, len(found.kept)))
         basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
-        rotated = np.empty((n, len(found.kept)))
-        for rows, panel in panels(X, self.weights, self.centre, self.scale):
+        rotated = np.empty((len(self.matrix.X), len(found.kept)))
+        for rows, panel in panels(self.matrix.X, self.weights, self.centre, self.scale):
             np.matmul(panel, basis, out=rotated[rows])
         matrix = Matrix(rotated, compact=self.matrix.compact)
         if smooth is not None:
@@ -106,7 +120,7 @@ class Design(Coordinates):
         return LinearObjective(
             nonsmooth=self.parts.nonsmooth,
             loss=loss,
-            rows=rows.whole() if self.matrix.compact else rows,
+            rows=next(rows.chunks()) if self.matrix.compact else rows,
             smooth=self.parts.smooth,
             sizes=target_sizes(y[live], None if offset is None else offset[live]),
             gauge=gauge,

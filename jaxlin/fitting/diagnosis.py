@@ -10,6 +10,7 @@ from jaxlin.fitting.one_target import Fitted
 from jaxlin.fitting.routes import Answer
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.cholesky import SINGULAR
+from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.solve import Options, Solution
 
 MAX_NAMED = 10
@@ -29,7 +30,7 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
                 "The objective or one of its derivatives is NaN or infinite at the start. Check "
                 "that the function is defined for these data, or give a start where it is."
             )
-        fixed = getattr(solver, "step_size", None) is not None or solver.needs_trace
+        fixed = getattr(solver, "step_size", None) is not None or isinstance(solver, Optax)
         return f"{name} met a NaN or infinite objective or derivative at iteration {n_iter}. " + (
             "Use a smaller step size." if fixed else "Check that it is smooth and has a minimum."
         )

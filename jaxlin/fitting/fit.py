@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import TracedError, count, require_concrete
+from jaxlin.data.batches import Batches
 from jaxlin.data.frames import Schema
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import warn_of
+from jaxlin.fitting.from_source import NeedsArray, as_source, can_be_array, fit_source
 from jaxlin.fitting.many_starts import Scatter, robust_start
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.problem import Data, Problem, read_problem
@@ -23,8 +26,8 @@ from jaxlin.solvers.solve import Request
 
 def fit(
     model: ModelLike,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: Any,
+    y: ArrayLike | None = None,
     *,
     weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
@@ -39,6 +42,7 @@ def fit(
     history: bool = False,
     progress: bool | None = None,
     n_classes: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Minimise ``sum_i weights_i * loss(eta_i, y_i) + penalty(coef)``.
 
@@ -49,7 +53,8 @@ def fit(
 
     Args:
         model: a loss, a plain function of ``(eta, y)``, or either plus a penalty.
-        X: an (n, p) array, or a data frame, whose text and categories are dummy-coded.
+        X: an (n, p) array, a SciPy sparse matrix, or a data frame, whose text and categories are
+            dummy-coded. A JAX array stays on its devices. :class:`Batches` stands for X and y.
         y: n targets or labels. With a loss of one number, each column of an (n, T) array is
             fitted as a target of its own.
         weights: one for each row, at least 0. An integer weight equals that many copies of the
@@ -69,6 +74,7 @@ def fit(
         progress: show a progress bar. By default, a long fit has one in a terminal or notebook.
         n_classes: how many classes there are. It is needed only if y is traced and the loss takes
             any number of them.
+        mesh: split the rows over these devices. With several processes, each passes its own rows.
 
     Warns:
         ConvergenceWarning: if the result is not a certified minimum.
@@ -80,10 +86,12 @@ def fit(
         n_classes = count("n_classes", n_classes, least=2)
     try:
         require_concrete("the solver", solver)
-        result, answer = fit_problem(
-            model, *read_problem(model, data), solver, request, init, starts, seed
-        )
+        result, answer = _fit_concrete(model, data, mesh, solver, request, init, starts, seed)
     except TracedError:
+        if mesh is not None or isinstance(X, Batches):
+            raise TypeError(
+                "a stream or a mesh cannot be fitted under jax.jit, vmap or grad"
+            ) from None
         answer = None
     if answer is None:
         choice.require_one_start(starts)
@@ -96,6 +104,27 @@ def fit(
     if answer is not None:
         warn_of(answer, result.feature_names)
     return result
+
+
+def _fit_concrete(
+    model: Model,
+    data: Data,
+    mesh: Mesh | None,
+    solver: Solver | None,
+    request: Request,
+    init: Any,
+    starts: int | None,
+    seed: int,
+) -> tuple[Fit, Answer]:
+    if (source := as_source(model, data, mesh, solver, request.progress)) is not None:
+        require_concrete("an argument", (model, data[1:4], init))
+        try:
+            return fit_source(model, source, data, solver, request, init, starts)
+        except NeedsArray:
+            if not can_be_array(data, mesh):
+                raise
+    read = read_problem(model, data._replace(dense_for=None if starts is None else "starts"))
+    return fit_problem(model, *read, solver, request, init, starts, seed)
 
 
 def fit_problem(

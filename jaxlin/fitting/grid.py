@@ -3,8 +3,6 @@
 import numpy as np
 
 from jaxlin.core.compiled import call
-from jaxlin.data.columns import column_moments
-from jaxlin.data.matrix import Matrix
 from jaxlin.fitting.selection import Selection
 from jaxlin.fitting.working_sets import Sparse, empty_fit, exact_method, solve_on_working_sets
 from jaxlin.models.penalties import Custom
@@ -116,7 +114,7 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
         curvature += jumps.sum() ** 2 / (jumps @ abs(eta - corners.place)) / 2
     if not 0 < curvature < np.inf:
         curvature = len(problem.X) if problem.weights is None else problem.weights.sum()
-    mean, sd, _ = column_moments(Matrix(problem.X, compact=False), problem.weights, exact=False)
+    mean, sd, _ = problem.moments(exact=False)
     spread = np.sqrt(curvature) * (sd if shape.intercept else np.hypot(mean, sd))
 
     unit, weights = shape.spread(np.where(spread > 0, 1 / spread, 0.0)), np.zeros(1)

@@ -75,13 +75,13 @@ def _by_factors(
 ) -> Array:
     """Solve ``(I - D + D H) u = push``, where D, which is ``passed``, is the prox's Jacobian."""
     identity = jnp.eye(len(x))
-    system = (
-        objective.hessian(x) * jnp.outer(root, root) + DAMPING * loosened(EPSILON, x) * identity
-    )
+    system = objective.hessian(x) * jnp.outer(root, root)
     if objective.nonsmooth is not None:
         jacobian = jax.vmap(passed, out_axes=1)(identity)
         system = identity - jacobian + jacobian @ system
-    return jnp.linalg.solve(system, push)
+    damped = system + DAMPING * loosened(EPSILON, x) * identity
+    first = jnp.linalg.solve(damped, push)
+    return first + jnp.linalg.solve(damped, push - system @ first)  # undoes the damping's bias
 
 
 def _by_products(
@@ -96,5 +96,9 @@ def _by_products(
         u = passed(w)
         return passed(w - u + curved(u))
 
-    w, _ = cg(times, passed(push - curved(push)), tol=loosened(CG_TOLERANCE, x))
+    def solve(times: Callable[[Array], Array], rhs: Array) -> Array:
+        return cg(times, rhs, tol=loosened(CG_TOLERANCE, x))[0]
+
+    # On jax 0.10.2, reverse mode cannot pass through cg itself.
+    w = jax.lax.custom_linear_solve(times, passed(push - curved(push)), solve, symmetric=True)
     return push + passed(w)

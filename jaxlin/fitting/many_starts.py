@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.checks import live_rows
+from jaxlin.data.checks import all_finite, live_rows
 from jaxlin.data.columns import exact_moments
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.routes import Answer, solve_problem
@@ -58,7 +58,7 @@ def robust_start(problem: Problem) -> Array | None:
     X, (y, weights, offset) = sample.X, sample.observed
     offset = offset if offset is None or offset.ndim == 1 else offset[:, 0]
     target = Target(RowLoss(Loss(_distance, "distance", pure=True), ()), y)
-    if not np.isfinite(X).all():
+    if not all_finite(X):
         return None  # the fit itself names the entry
     deviations = Problem(X, target, weights, offset, Penalty(), problem.intercept, False)
     answer = solve_problem(deviations, None, ROUGHLY)
@@ -67,7 +67,7 @@ def robust_start(problem: Problem) -> Array | None:
     if not np.isfinite(start).all():
         return None
     if problem.shape.learned:  # a scale, say, is fitted to those residuals
-        eta = (start[:, :-1][:, columns] @ X.T).T + start[:, -1]
+        eta = X @ start[:, columns].T + start[:, -1]
         eta += 0.0 if sample.offset is None else sample.offset
         alone = solve_problem(
             Problem(X[:, :0], sample.target, weights, eta, Penalty(), False, False), None, ROUGHLY

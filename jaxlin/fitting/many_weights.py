@@ -14,6 +14,7 @@ from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
 from jaxlin.data.block import Frame
+from jaxlin.data.columns import column_sums
 from jaxlin.data.matrix import COMPACT_ELEMENTS, Matrix
 from jaxlin.data.rows import Batch, Rows
 from jaxlin.fitting.coordinates import Coordinates
@@ -72,8 +73,8 @@ def _weighted(batch: Batch, weights: Array) -> Batch:
 
 def _moments(batch: Batch) -> Array:
     def one(weights: Array) -> Array:
-        weights = _weighted(batch, weights).weigh(1.0 * batch.live)
-        return weights.sum(), batch.design.pull(weights), batch.design.squared().pull(weights)
+        own = _weighted(batch, weights)
+        return own.weigh(1.0 * own.live).sum(), *column_sums(own)
 
     return jax.vmap(one, 1)(batch.observed.weights)
 
@@ -98,7 +99,7 @@ class ManyWeights:
 
     @staticmethod
     def suits(problem: Problem, answer: Answer) -> bool:
-        smooth = not (answer.solver.finds_kinks or problem.target.separate)
+        smooth = not (answer.solver.finds_kinks or problem.target.separate or problem.sparse)
         return smooth and 0 < problem.shape.size <= MAX_PARAMETERS and problem.shape.p > 0
 
     def __init__(self, problem: Problem, answer: Answer) -> None:

@@ -25,7 +25,6 @@ from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
 from jaxlin.objectives.row_loss import stage_scalar
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import Request, solve, solve_in_trace
 
 
@@ -71,8 +70,8 @@ def minimize(
     solver = choice.exact_newton(penalty) if solver is None else solver
     layout, x = _flatten(x0)
     choice.require_able(solver, penalty, len(x))
-    if isinstance(solver, SampledNewton):
-        raise ValueError("SampledNewton needs rows of data to sample; use jl.Newton()")
+    if choice.samples_rows(solver):
+        raise ValueError(f"{solver} needs rows of data to sample; use jl.Newton()")
     if solver.finds_kinks:
         raise ValueError(
             "InteriorPoint needs a loss of one row's eta, as in jl.fit; use jl.Newton()"
@@ -128,7 +127,7 @@ def _in_trace(
     x, ending = solve_in_trace(*jax.lax.stop_gradient((solver, objective)), x, *limits)
     x = minimiser(objective, x, ending.status == Status.CONVERGED)
     value = objective.total(objective.evaluate(x))
-    return Minimum(value, *ending, solver, None, (), 1, layout.unravel(x))
+    return Minimum(value, *ending[:3], solver, None, (), 1, layout.unravel(x))
 
 
 def _traceable(leaf: Any) -> Any:

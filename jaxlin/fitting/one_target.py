@@ -89,7 +89,7 @@ def fit_target(
             intercept = intercept - intercept.mean()
         return Fitted(coef, intercept, solution, design)
 
-    n, p = design.matrix.X.shape
+    n, p = design.n, design.matrix.X.shape[1]
     if not design.penalty.is_ridge or not p or design.dependence is not None:
         return attempt(design, 0.0)  # any other penalty is tied to the columns as they are
     surely_dependent = p + design.intercept > n and not design.is_penalised

@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
-from jaxlin.data.checks import as_offset, live_rows
+from jaxlin.data.checks import live_rows
+from jaxlin.data.columns import Moments, column_moments
 from jaxlin.data.frames import Schema, read_training
+from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed
+from jaxlin.data.sparse import Sparse
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.target import Target, read_target
 from jaxlin.models.model import Model
@@ -26,10 +28,13 @@ class Data(NamedTuple):
     offset: Any
     intercept: bool
     standardize: bool
+    dense_for: str | None = None
+    """What has been asked for that needs a dense X."""
 
 
 class Problem(NamedTuple):
-    X: NDArray[Any]
+    X: Any
+    """An array or a :class:`Sparse`."""
     target: Target
     weights: Array | None
     offset: Array | None
@@ -55,6 +60,15 @@ class Problem(NamedTuple):
     def live(self) -> Array:
         """The numbers of the rows of positive weight."""
         return np.arange(len(self.X))[live_rows(self.weights)]
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.X, Sparse)
+
+    def moments(self, *, exact: bool) -> Moments:
+        if self.sparse:
+            return Moments(*self.X.moments(self.weights))
+        return column_moments(Matrix(self.X, compact=False), self.weights, exact=exact)
 
     def on_rows(self, rows: Array) -> "Problem":
         y, weights, offset = self.observed.map(lambda values: values[rows])
@@ -84,19 +98,21 @@ def read_problem(model: Model, data: Data) -> tuple[Problem, Schema, Response]:
 
 def read_unchecked(model: Model, given: Data) -> tuple[Problem, Schema, Response]:
     """The same, for a model that may hold traced values."""
-    X, y, weights, offset, intercept, standardize = given
+    data, schema, weights = read_training(
+        given.X, given.weights, bool(given.intercept), given.dense_for
+    )
+    target = read_target(model.loss, given.y, len(data), weights)
+    problem = assembled(model, given._replace(X=data, weights=weights), target)
+    return problem, schema, Response.of(model.loss, target)
+
+
+def assembled(model: Model, data: Data, target: Target) -> Problem:
+    """From data whose X and weights are checked, and their target."""
+    X, _, weights, offset, intercept, standardize, _ = data
     for name, flag in ("intercept", intercept), ("standardize", standardize):
         if flag not in (True, False):
             raise TypeError(f"{name} must be True or False, not {flag!r}")
-    data, schema, weights = read_training(X, weights, bool(intercept))
-    target = read_target(model.loss, y, len(data), weights)
-    offset = as_offset(offset, len(data), target.outputs, weights)
-    if (learned := target.learned) is not None:
-        intercept = intercept or learned.shift is not None
-        if offset is not None:
-            offset = np.column_stack([offset, np.zeros((len(data), learned.params.size))])
+    offset = target.read_offset(offset, len(X), weights)
+    intercept = intercept or (target.learned is not None and target.learned.shift is not None)
     tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
-    problem = Problem(
-        data, tied, weights, offset, model.penalty, bool(intercept), bool(standardize)
-    )
-    return problem, schema, Response.of(model.loss, target)
+    return Problem(X, tied, weights, offset, model.penalty, bool(intercept), bool(standardize))

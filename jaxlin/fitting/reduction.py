@@ -27,7 +27,8 @@ class Reduction(Record):
     @staticmethod
     def applies(problem: Problem) -> bool:
         (n, p), penalty = problem.X.shape, problem.penalty
-        return 2 < n < p and n <= MAX_ROWS and penalty.is_ridge and penalty.strength(L2, p).all()
+        wide = 2 < n < p and n <= MAX_ROWS and not problem.sparse
+        return wide and penalty.is_ridge and penalty.strength(L2, p).all()
 
     @staticmethod
     def of(problem: Problem) -> "Reduction":

@@ -24,7 +24,6 @@ from jaxlin.fitting.target import Target
 from jaxlin.models.model import Model
 from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import History, Options, Request
 
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
@@ -90,7 +89,7 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
     solver = choice.for_kinks(problem, named)
     if problem.shape.learned or (solver is not None and solver.finds_kinks):
         return _solve_selected(problem, solver, request)
-    if choice.is_open(solver) and choice.is_wide_and_sparse(problem):
+    if problem.sparse or (choice.is_open(solver) and choice.is_wide_and_sparse(problem)):
         answer = _solve_selected(problem, solver, request)
     else:
         answer = _solve_whole(problem, solver, request)
@@ -101,15 +100,15 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
 
 
 def _solve_selected(problem: Problem, named: Solver | None, request: Request) -> Answer:
-    solver = named or choice.exact_newton(problem.penalty)
-    choice.require_learning(solver)
+    solver = named or choice.on_columns(problem)
+    choice.require_unsampled(solver)
     options = request.options(solver)
     with single_threaded_blas():
         parts = [fit_selected(each, solver, options) for each in problem.each_target()]
     return Answer.of(parts, solver, options)
 
 
-def _checked_for_collapse(problem: Problem, fitted: Fitted) -> Fitted:
+def checked_for_collapse(problem: Problem, fitted: Fitted) -> Fitted:
     """One of several outputs may be a scale."""
     target = problem.target
     if not target.loss.shape or target.loss.regular or target.coding is not None:
@@ -128,11 +127,11 @@ def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> An
     n, width, outputs = len(X), X.shape[1] + intercept, math.prod(target.loss.shape)
     solver = named or choice.automatic(penalty, n, width, outputs)
     options = request.options(solver)
-    small = choice.is_small(n, width, outputs) and not isinstance(solver, SampledNewton)
+    small = choice.is_small(n, width, outputs) and not choice.samples_rows(solver)
     limited = not small and width * outputs < THREADED_CHOLESKY
 
     with single_threaded_blas() if limited else contextlib.nullcontext():
-        matrix = Matrix(X, compact=small or solver.needs_trace)
+        matrix = Matrix(X, compact=small or solver.prefers_trace)
         design = Design.of(matrix, weights, penalty, problem.shape, standardize)
         done = (
             fit_together(design, target, offset, options) if target.separate and not named else {}
@@ -144,6 +143,6 @@ def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> An
                 done[k] = fit_target(
                     design, target.loss, y, each.offset, each.start, solver, options
                 )
-            parts.append(_checked_for_collapse(each, done[k]))
+            parts.append(checked_for_collapse(each, done[k]))
             design = done[k].design or design  # keeps what was learnt about the columns
     return Answer.of(parts, solver, options)

@@ -1,9 +1,10 @@
-"""One fit on copied columns: a sparse one among many, or one with kinks or learned parameters."""
+"""One fit on selected columns: for few among many, a sparse X, kinks or learned parameters."""
 
 import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.data.checks import all_finite
 from jaxlin.data.dependence import panels
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import sample_index
@@ -11,7 +12,7 @@ from jaxlin.fitting import choice
 from jaxlin.fitting.design import Design
 from jaxlin.fitting.one_target import ILL_CONDITIONED, Fitted
 from jaxlin.fitting.problem import Problem
-from jaxlin.fitting.selection import Selection
+from jaxlin.fitting.selection import Selection, dependence_among
 from jaxlin.fitting.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
 from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.shape import Shape
@@ -30,7 +31,10 @@ def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
     if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
         return fitted
     if fitted.solution.newton.pivot >= ILL_CONDITIONED:
-        return fitted._replace(known_rank=problem.shape.p)
+        factorised = fitted.solution.newton.pivot < np.inf
+        return fitted._replace(known_rank=problem.shape.p if factorised else None)
+    if problem.sparse:
+        return _with_dependence(problem, fitted)
     return _on_better_columns(problem, solver, options) or fitted
 
 
@@ -68,7 +72,7 @@ def _fit_to_sample(problem: Problem, solver: Solver) -> Array | None:
     if len(live) < 4 * size:
         return None
     sample = problem.on_rows(live[sample_index(len(live), size)])
-    if not np.isfinite(sample.X).all():
+    if not all_finite(sample.X):
         return None  # the fit itself names the entry
     sample = sample._replace(penalty=size / len(live) * problem.penalty)
     solution = _fit(sample, solver, Options(solver.default_tol, 30, progress=False)).solution
@@ -105,6 +109,19 @@ def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fi
         )
         solution = solution._replace(newton=solution.newton._replace(direction=direction.ravel()))
     return Fitted(coef, intercepts + shift, solution, None, len(kept), design.dependence)
+
+
+def _with_dependence(problem: Problem, fitted: Fitted) -> Fitted:
+    """For a sparse X, the shortest of equally good coefficients, if its Gram matrix shows any."""
+    p = problem.shape.p
+    columns, found = dependence_among(problem, np.ones(p, bool))
+    scale = columns.scale[:p]
+    before = fitted.coef * scale
+    after = found.shortest(before, np.ones(p) if problem.standardize else scale)
+    if abs(columns.times(after - before)).max() > 1e-9 * abs(columns.times(before)).max():
+        return fitted  # they were only nearly dependent
+    intercept = fitted.intercept + (before - after) / scale @ columns.centre[:p]
+    return Fitted(after / scale, intercept, fitted.solution, None, len(found.kept), found)
 
 
 def as_fitted(shape: Shape, solution: Solution) -> Fitted:

@@ -1,12 +1,15 @@
 """A problem on any selection of its parameters, and the way back to the user's units."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.columns import column_moments
+from jaxlin.data.dependence import Dependence, dependence_in_gram
 from jaxlin.data.gathered import Gathered
-from jaxlin.data.matrix import Matrix
+from jaxlin.data.selected import Selected
+from jaxlin.data.sparse_gathered import SparseGathered
 from jaxlin.fitting.problem import Problem
 from jaxlin.objectives.corners import find_corners
 from jaxlin.objectives.kinks import Kinks
@@ -21,10 +24,24 @@ def declared_parts(problem: Problem, intercept: bool | None = None) -> Parts:
     """The penalty as a function of the user's coefficients, and of an intercept if there is one."""
     units: Array = 1.0
     if problem.standardize:
-        sd = column_moments(Matrix(problem.X, compact=False), problem.weights, exact=True).sd
+        sd = problem.moments(exact=True).sd
         units = np.where(sd > 0, sd, 1.0)
     shape = problem.shape if intercept is None else problem.shape._replace(intercept=intercept)
     return penalty_parts(problem.penalty, shape, units)
+
+
+def _columns(problem: Problem) -> Selected:
+    storage: Any = SparseGathered if problem.sparse else Gathered
+    return storage(problem.X, problem.weights, problem.intercept, problem.shape.learned > 0)
+
+
+def dependence_among(problem: Problem, marked: Array) -> tuple[Selected, Dependence]:
+    """The columns marked, and what their Gram matrix shows."""
+    columns, slots = _columns(problem), np.arange(marked.sum())
+    columns.hold(np.pad(marked, (0, len(columns.scale) - len(marked))))
+    weights = np.ones(columns.n) if columns.weights is None else columns.weights
+    gram = columns.gram(weights[None, None] / weights.sum(), slice(None), 0 * slots, slots, float)
+    return columns, dependence_in_gram(gram)
 
 
 class Selection:
@@ -37,7 +54,7 @@ class Selection:
         self.problem, self.shape = problem, problem.shape
         self.parts = smooth, kinks = parts or declared_parts(problem)
         shape, loss = self.shape, problem.target.loss
-        self.columns = Gathered(problem.X, problem.weights, problem.intercept, shape.learned > 0)
+        self.columns = _columns(problem)
         self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
         self.corners = find_corners(loss, y) if kinked else None
         if kinked and self.corners is None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.core.control import Array
+from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
 from jaxlin.fitting import choice, grid
 from jaxlin.fitting.compression import compressed
@@ -19,7 +20,6 @@ from jaxlin.fitting.windows import windows
 from jaxlin.fitting.working_sets import Sparse, empty_fit
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.many_strengths import Method
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.shared_model import LANES
 from jaxlin.solvers.solve import Request
 

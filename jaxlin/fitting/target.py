@@ -3,17 +3,19 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.data.checks import (
     as_array,
     as_numbers,
+    as_offset,
     live_rows,
     per_row,
     require_finite,
     require_within,
 )
-from jaxlin.data.labels import Coding, encode, encode_in_order
+from jaxlin.data.labels import Coding, declared_order, encode, encode_in_order
 from jaxlin.fitting.learned import Learned
 from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
@@ -42,6 +44,13 @@ class Target(NamedTuple):
         """How many outputs there are, over all targets and learned parameters."""
         return math.prod(self.y.shape[1:] if self.separate else self.loss.shape)
 
+    def read_offset(self, offset: Any, n: int, weights: NDArray[Any] | None) -> NDArray[Any] | None:
+        """With an entry for each output, learned parameters included."""
+        offset = as_offset(offset, n, self.outputs, weights)
+        if offset is None or self.learned is None:
+            return offset
+        return np.column_stack([offset, np.zeros((n, self.learned.params.size))])
+
     def tied(self) -> "Target":
         """Separate targets as the outputs of one, for a penalty that sees them all."""
         if not self.separate:
@@ -49,11 +58,14 @@ class Target(NamedTuple):
         return Target(self.loss.for_each(self.y.shape[1], summed=True), self.y)
 
 
-def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
+def read_target(
+    loss: Loss, y: Any, n: int, weights: NDArray[Any] | None, order: list[Any] | None = None
+) -> Target:
+    """``order`` is that of the labels, if y cannot declare it."""
     if loss.labels is not None:
         given, labels = per_row("y", as_array("y", y), n), loss.labels
         if labels == "ordered":
-            y, coding = encode_in_order(y, given, weights)
+            y, coding = encode_in_order(given, order or declared_order(y), weights)
         else:
             y, coding = encode(given, None if isinstance(labels, str) else labels, weights)
         classes = len(coding.codes)
@@ -80,7 +92,7 @@ def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Tar
         return Target(first.loss, y, separate=True)
     target = _staged(loss, shape, y, weights)
     if target.loss.integer:
-        _require_indices(loss, y[live_rows(weights)], shape)
+        require_indices(f"the loss {loss}", y[live_rows(weights)], shape)
     return target
 
 
@@ -104,11 +116,11 @@ def _staged(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -
     return Target(staged, y, learned=learned.with_shift(staged, y[live_rows(weights)]))
 
 
-def _require_indices(loss: Loss, y: NDArray[Any], shape: tuple[int, ...]) -> None:
+def require_indices(taker: str, y: NDArray[Any], shape: tuple[int, ...]) -> None:
     """JAX clamps an index that is out of range, which would silently merge classes."""
     low, high = y.min(), y.max()
     if (y % 1).any() or (shape and (low < 0 or high > shape[0] or (high == shape[0] and low > 0))):
         raise ValueError(
-            f"the loss {loss} needs y as whole numbers from 0, but y runs from {low:g} to "
+            f"{taker} needs y as whole numbers from 0, but y runs from {low:g} to "
             f'{high:g}; declare it with jl.loss(..., labels="classes") to have labels mapped'
         )

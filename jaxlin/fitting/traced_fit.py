@@ -50,9 +50,11 @@ def traced_fit(
     request: Request,
     n_classes: int | None,
 ) -> Fit:
-    X, y, weights, offset, *flags = data
+    X, y, weights, offset, intercept, standardize, _ = data
     known = placeholder(X), _placeholder_y(model.loss, y, n_classes), placeholder(weights)
-    problem, schema, response = read_unchecked(model, Data(*known, placeholder(offset), *flags))
+    problem, schema, response = read_unchecked(
+        model, Data(*known, placeholder(offset), intercept, standardize, "a traced fit")
+    )
     require_finite("X", problem.X, problem.weights)
     target, shape, coding = problem.target, problem.shape, response.coding
     probed = problem._replace(target=target._replace(loss=stand_in(target.loss)))
@@ -83,6 +85,8 @@ def traced_fit(
         redescending=choice.is_open(named) and is_residual_like(probed),
     )
     codes = coding.numbers if coding is not None and holds_tracers(y) else None
+    if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels
+        job = job.replace(observed=job.observed._replace(y=jnp.asarray(y, int).ravel()))
     found, classes = in_callers_trace(
         _checked_solve, job, _Rules(codes, model.loss.support, target.separate)
     )
@@ -90,7 +94,7 @@ def traced_fit(
         response = response.replace(
             coding=coding.replace(found=classes.astype(jnp.asarray(y).dtype))
         )
-    status, n_iter, optimality = found.ending
+    status, n_iter, optimality, _ = found.ending
     summary = found.objective, status, n_iter, optimality
     return Fit.of(summary, solver, found.coef, found.intercept, target, model, schema, response)
 
@@ -142,11 +146,15 @@ def _encoded(y: Array, codes: Array, live: Array) -> tuple[Array, Array, Array]:
         return (jnp.isin(y, labels) | ~live).all()
 
     if len(codes) > 2:
-        return y, jnp.asarray(codes), within(codes)
-    low, high = y.min(where=live, initial=np.inf), y.max(where=live, initial=-np.inf)
-    classes = jax.lax.stop_gradient(jnp.where(within(codes), codes, jnp.stack([low, high])))
+        return 1.0 * y, jnp.asarray(codes), within(codes)
+    known = jax.lax.stop_gradient(jnp.where(live, y, y[live.argmax()]))
+    classes = jnp.where(within(codes), codes.astype(y.dtype), jnp.stack([known.min(), known.max()]))
     mapped = jnp.where(y == classes[1], codes[1], codes[0])
-    return jnp.where(within(codes), y, mapped), classes, within(classes) & (classes[0] < classes[1])
+    return (
+        jnp.where(within(codes), 1.0 * y, mapped),
+        classes,
+        within(classes) & (classes[0] < classes[1]),
+    )
 
 
 def _each_target(job: Job) -> Traced:

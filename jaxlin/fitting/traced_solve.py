@@ -15,15 +15,21 @@ from jaxlin.fitting.coordinates import Coordinates
 from jaxlin.fitting.design import prefers_dense
 from jaxlin.fitting.implicit import minimiser
 from jaxlin.fitting.starts import Levels
+from jaxlin.fitting.whitening import Whitened, Whitening
 from jaxlin.models.loss import Loss
-from jaxlin.models.penalties import Penalty
+from jaxlin.models.penalties import L2, Penalty
 from jaxlin.objectives.linear import LinearObjective, target_sizes
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Ending, solve_in_trace
 
+MAX_WHITENED = 2000  # parameters
+WEAK_RIDGE = (
+    1e-2  # of a column's curvature; at a tenth of this, float32 derivatives are a third off
+)
 ROUNDING = 0.05  # of the typical residual: how far the corner of a robust start's loss is rounded
 
 
@@ -56,12 +62,18 @@ class Traced(NamedTuple):
 def solve_job(job: Job) -> Traced:
     fixed = jax.lax.stop_gradient(job)
     live = _weights(fixed) > 0
-    coordinates, objective = _objective(fixed, live)
+    coordinates, objective = _objective(fixed, live, None)
+    whitening = None
+    if _suits_whitening(job):
+        assert isinstance(objective.rows, Whole)
+        whitening = Whitening.of(coordinates, objective.rows, _weights(fixed))
+        coordinates, objective = _objective(fixed, live, whitening)
+    active = 1.0 if objective.idle is None else 1 - objective.idle
     start = _robust_start(fixed, live) if job.redescending and job.start is None else fixed.start
     if start is None:
-        x = _cold_start(fixed, objective, live)
+        x = _cold_start(fixed, coordinates, objective, live)
     else:
-        x = objective.centred(coordinates.inward(start[:, :-1], start[:, -1])) * job.shape.present
+        x = objective.centred(coordinates.inward(start[:, :-1], start[:, -1])) * active
     if job.solver.user_units and not (job.standardize or job.shape.learned):
         outer = coordinates.user_units(objective)
         x, ending = solve_in_trace(fixed.solver, outer, outer.outward(x), job.tol, job.max_iter)
@@ -69,10 +81,19 @@ def solve_job(job: Job) -> Traced:
     else:
         x, ending = solve_in_trace(fixed.solver, objective, x, job.tol, job.max_iter)
 
+    # Unlike float64, float32 cannot tell a flat direction from a weak one that matters.
+    doubtful = (x.dtype == np.float32) & (ending.pivot < loosened(SINGULAR, x))
+    doubtful |= whitening is not None and ~whitening.resolved
+    converged = ending.status == Status.CONVERGED
+    ending = ending._replace(
+        status=jnp.where(converged & doubtful, Status.STALLED.value, ending.status)
+    )
+    trusted = converged & ~doubtful & ~_hides_derivatives(fixed, objective)
+
     if job.observed.weights is not None:  # a weight of zero has a derivative too
         live |= _is_finite(fixed, *coordinates.outward(x))
-    coordinates, objective = _objective(job, live)
-    x = minimiser(objective, x, ending.status == Status.CONVERGED) * job.shape.present
+    coordinates, objective = _objective(job, live, whitening)
+    x = minimiser(objective, x, trusted) * active
     x = objective.centred(x)
     coef, intercept = coordinates.outward(x)
     if job.shiftless:
@@ -84,13 +105,30 @@ def _weights(job: Job) -> Array:
     return jnp.ones(len(job.X)) if job.observed.weights is None else job.observed.weights
 
 
-def _objective(job: Job, live: Array) -> tuple[Coordinates, LinearObjective]:
+def _suits_whitening(job: Job) -> bool:
+    """Newton's method is the same in any coordinates, and only a ridge is easily rotated."""
+    shape, ridge = job.shape, all(isinstance(term, L2) for term in job.penalty.terms)
+    newton = isinstance(job.solver, Newton) and job.solver.hessian != "cg"
+    return newton and ridge and shape.p > 0 and shape.size <= MAX_WHITENED
+
+
+def _hides_derivatives(job: Job, objective: LinearObjective) -> Array:
+    """Off the span of the rows of a wide X, only the ridge holds rounding errors down."""
+    smooth, (n, p) = objective.smooth, job.X.shape
+    if job.X.dtype != np.float32 or p < n or objective.dense or objective.nonsmooth or not smooth:
+        return np.False_
+    return jnp.median(smooth.ridge[:p]) < WEAK_RIDGE * _weights(job).sum()
+
+
+def _objective(
+    job: Job, live: Array, whitening: Whitening | None
+) -> tuple[Coordinates, LinearObjective]:
     weights, shape = _weights(job), job.shape
     moments = traced_moments(job.X, weights)
     coordinates = Coordinates.suiting(moments, weights.sum(), job.penalty, shape, job.standardize)
     rows = Whole.of(job.X, job.observed, coordinates.frame, live)
     y, _, offset = jax.lax.stop_gradient(rows.batch.observed)
-    return coordinates, LinearObjective(
+    objective = LinearObjective(
         *coordinates.parts,
         loss=job.loss,
         rows=rows,
@@ -99,6 +137,10 @@ def _objective(job: Job, live: Array) -> tuple[Coordinates, LinearObjective]:
         idle=1.0 * ~shape.present if shape.learned else None,
         prefers_dense=prefers_dense(len(live), shape.width, shape.rows, job.penalty),
     )
+    if whitening is None:
+        return coordinates, objective
+    whitened = Whitened(**vars(coordinates), whitening=whitening)
+    return whitened, whitened.rotated(objective)
 
 
 def _etas(job: Job, coef: Array, intercept: Array) -> Array:
@@ -113,11 +155,15 @@ def _is_finite(job: Job, coef: Array, intercept: Array) -> Array:
     return jnp.isfinite(values + (eta + slopes.reshape(eta.shape) ** 2).sum(axis=1))
 
 
-def _cold_start(job: Job, objective: LinearObjective, live: Array) -> Array:
+def _cold_start(
+    job: Job, coordinates: Coordinates, objective: LinearObjective, live: Array
+) -> Array:
     """Zero or what cancels an offset, or if the loss is not finite there, another constant eta."""
     assert isinstance(objective.rows, Whole)
     y, _, offset = observed = objective.rows.batch.observed
     levels = Levels.of(job.shape, job.X[live.argmax()], observed)
+    if not job.shape.intercept:
+        levels = levels._replace(unit=coordinates.inward(*coordinates.plain.outward(levels.unit)))
     starts = [jnp.zeros(job.shape.size)]
     if offset is not None and job.shape.intercept and isinstance(job.solver, Newton):
         starts.append(objective.centred(levels.cancelling(offset)))

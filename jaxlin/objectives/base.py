@@ -1,12 +1,13 @@
 """What a solver may ask of the thing it minimises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record
+from jaxlin.data.rows import Batch, Chunk
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 
@@ -80,6 +81,18 @@ class Objective(Record):
     @property
     def dense(self) -> bool:
         """Whether a dense Hessian is cheaper than conjugate gradients."""
+        raise NotImplementedError
+
+    @property
+    def row_count(self) -> int:
+        raise NotImplementedError
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The rows of a linear model, for minibatches."""
+        raise NotImplementedError
+
+    def over(self, batch: Batch | None) -> "Objective":
+        """With only these rows, good for :meth:`evaluate`. With none, it can enter a program."""
         raise NotImplementedError
 
     def unravel(self, x: Array) -> Any:

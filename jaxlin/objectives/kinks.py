@@ -124,7 +124,7 @@ class Kinks(Nonsmooth):
     def prox(self, v: Array, step: Array) -> Array:
         """Soft thresholding, and then clipping or the shrinking of each group."""
         xp, threshold = namespace(v), step * self.strength
-        v = self.feasible(v - xp.minimum(xp.maximum(v, -threshold), threshold))
+        v = self.feasible(v - xp.sign(v) * xp.minimum(abs(v), threshold))
         if (groups := self.groups) is None:
             return v
         norms, shrinkage = groups.norms(v), step * groups.stretch**2 * groups.strength

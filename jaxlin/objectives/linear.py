@@ -1,5 +1,6 @@
 """A linear model on data, as an objective."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import static
 from jaxlin.data.block import Frame
-from jaxlin.data.rows import Chunk, Rows, Whole
+from jaxlin.data.rows import Batch, Chunk, HostRows, Whole
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.row_loss import RowLoss
@@ -38,7 +39,7 @@ class LinearObjective(Objective):
     """The parameters are the coefficients of the columns of ``rows.frame``, output by output."""
 
     loss: RowLoss
-    rows: Rows | Chunk | Whole
+    rows: HostRows | Chunk | Whole
     sizes: Array
     """From :func:`target_sizes`."""
     gauge: Array | None
@@ -108,16 +109,23 @@ class LinearObjective(Objective):
 
     @property
     def row_count(self) -> int:
-        assert isinstance(self.rows, Rows)
+        assert isinstance(self.rows, HostRows)
         return len(self.rows)
 
     def sample(self, size: int) -> "LinearObjective":
         """An estimate of this objective from about ``size`` of its rows."""
-        assert isinstance(self.rows, Rows)
+        assert isinstance(self.rows, HostRows)
         if size > 0.7 * len(self.rows):
             return self
         rows = self.rows.sample(size)
         return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
+
+    def chunks(self) -> Iterator[Chunk]:
+        assert isinstance(self.rows, HostRows)
+        return self.rows.chunks()
+
+    def over(self, batch: Batch | None) -> "LinearObjective":
+        return self.replace(rows=None if batch is None else Whole(batch, None))  # type: ignore[arg-type]
 
     def common_sample(self, size: int) -> "LinearObjective":
         """A sample without the rare columns, which a few of its rows would send to infinity."""
@@ -161,7 +169,7 @@ class LinearObjective(Objective):
 
     @property
     def traceable(self) -> bool:
-        return not isinstance(self.rows, Rows)
+        return not isinstance(self.rows, HostRows)
 
     @property
     def scaled_by_sample(self) -> bool:

@@ -61,11 +61,11 @@ class Piecewise:
         return x.clip(lower + margins, upper - margins)
 
     def lines(self, x: Array) -> Array:
-        return np.append(x @ self.objective.columns.values, x)
+        return np.append(self.objective.columns.times(x), x)
 
     def pull(self, slopes: Array) -> Array:
         """The gradient in the parameters from slopes along the lines."""
-        return self.objective.columns.values @ slopes[: self.rows] + slopes[self.rows :]
+        return self.objective.columns.pull(slopes[: self.rows]) + slopes[self.rows :]
 
     def at_kinks(self, lines: Array) -> Array:
         if not self._plain:

@@ -1,7 +1,6 @@
 """A linear model with all but a working set of its parameters held at zero."""
 
 import functools
-import itertools
 import math
 import operator
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxlin.core.control import TINY, Array
-from jaxlin.core.threads import share
-from jaxlin.data.gathered import Gathered
+from jaxlin.core.threads import runs, share
 from jaxlin.data.rows import Observed
+from jaxlin.data.selected import Selected
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.by_row import CAPACITY, curvatures_at, slopes_at
 from jaxlin.objectives.corners import Corners
@@ -22,7 +21,6 @@ from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
 
 DENSE_PARAMETERS = 4096
 CURVATURE_ELEMENTS = 2**20
-GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
 
 
 class Restricted(Objective):
@@ -40,11 +38,11 @@ class Restricted(Objective):
     observed: Observed
     """For the rows of positive weight."""
     sizes: Array
-    columns: Gathered
+    columns: Selected
     output: Array
     """The output of each parameter, in rising order."""
     slot: Array
-    """Its row in ``columns.values``."""
+    """The place of its column in ``columns.held``."""
     shiftless: bool
     """Whether adding one number to all outputs leaves the loss unchanged."""
     quadratic: bool
@@ -94,13 +92,13 @@ class Restricted(Objective):
 
     def losses(self, points: Array) -> tuple[Array, Array]:
         """The value and gradient at each point, without the penalty."""
-        theta, Z = self._theta(points), self.columns.values
+        theta = self._theta(points)
 
         def lane(first: int, stop: int) -> tuple[Array, Array]:
             total, pulled = 0.0, 0.0
-            for rows in _runs(first, stop, max(64, CAPACITY // len(theta))):
+            for rows in runs(first, stop, max(64, CAPACITY // len(theta))):
                 values, slopes = self._slopes(theta, rows)
-                total, pulled = total + values.sum(axis=1), pulled + slopes @ Z[:, rows].T
+                total, pulled = total + values.sum(axis=1), pulled + self.columns.pull(slopes, rows)
             return total, pulled
 
         values, pulled = map(sum, zip(*self._share(lane, len(theta)), strict=True))
@@ -127,17 +125,14 @@ class Restricted(Objective):
 
     def loss_hessian(self, x: Array, dtype: Any = np.float64, unit: float = 1.0) -> Array:
         """In multiples of ``unit``. With many outputs, few rows' curvatures are held at a time."""
-        most, (columns, n) = (
-            max(256, CURVATURE_ELEMENTS // self.outputs**2),
-            self.columns.values.shape,
-        )
+        most, n = max(256, CURVATURE_ELEMENTS // self.outputs**2), self.columns.n
 
         def lane(first: int, stop: int) -> Array:
-            runs = _runs(first, stop, most)
-            grams = (self._gram(self.curvatures(x, rows) / unit, rows, dtype) for rows in runs)
+            parts = runs(first, stop, most)
+            grams = (self._gram(self.curvatures(x, rows) / unit, rows, dtype) for rows in parts)
             return functools.reduce(operator.iadd, grams)
 
-        work = n * (columns * (1 + len(x) / 64) + 20 * self.outputs**2) / 4
+        work = n * (self.columns.cost * (1 + len(x) / 64) + 20 * self.outputs**2) / 4
         return functools.reduce(operator.iadd, share(lane, n, work))
 
     def slopes(self, x: Array, rows: slice = slice(None)) -> Array:
@@ -159,22 +154,8 @@ class Restricted(Objective):
 
         return functools.reduce(operator.iadd, share(lane, n, n * size * (1 + size / 64) / 4))
 
-    def _gram(self, curvatures: Array, among: slice, dtype: Any) -> Array:
-        Z, size = self.columns.values[:, among], len(self.slot)
-        runs = _runs(0, Z.shape[1], max(1024, GRAM_ELEMENTS // (size + 1)))
-        if self.outputs == 1 and curvatures.min() >= 0:  # a symmetric product is half the work
-            roots = np.sqrt(curvatures[0]).astype(dtype)
-            panels = (np.multiply(Z[:, rows], roots[:, rows], dtype=dtype) for rows in runs)
-            return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
-        edges = np.searchsorted(self.output, np.arange(self.outputs + 1))
-        total, curvatures = np.zeros((size, size), dtype), curvatures.astype(dtype, copy=False)
-        for rows in runs:
-            panel = Z[:, rows].astype(dtype, copy=False)[self.slot]
-            for k, (low, high) in enumerate(itertools.pairwise(edges)):
-                weighted = curvatures[k, self.output[low:], rows]
-                weighted *= panel[low:]
-                total[low:high, low:] += panel[low:high] @ weighted.T
-        return np.triu(total) + np.triu(total, 1).T
+    def _gram(self, curvatures: Array, rows: slice, dtype: Any) -> Array:
+        return self.columns.gram(curvatures, rows, self.output, self.slot, dtype)
 
     def lent(self, hessian: Array, marked: Array) -> Array:
         """Lend curvature to the shift of a column over all outputs, if they are all marked."""
@@ -199,16 +180,23 @@ class Restricted(Objective):
 
     def curvature_products(self, x: Array) -> tuple[Any, Array]:
         """The product with the Hessian at ``x``, and its diagonal."""
-        Z, curvatures, ridge = self.columns.values, self.curvatures(x), 2 * self.smooth.ridge
+        columns, ridge = self.columns, 2 * self.smooth.ridge
+        curvatures = np.dstack(self._share(lambda *rows: self.curvatures(x, slice(*rows)), 1))
 
         def others(v: Array) -> Array:
             return 0.0 if self.others is None else self.others.hessian_times(x, v)
 
         def times(v: Array) -> Array:
-            curved = np.einsum("kln,ln->kn", curvatures, self._theta(v[None]) @ Z)
-            return self._entries(curved @ Z.T)[0] + ridge * v + others(v)
+            def lane(first: int, stop: int) -> Array:
+                rows = slice(first, stop)
+                curved = np.einsum("kln,ln->kn", curvatures[..., rows], columns.times(theta, rows))
+                return columns.pull(curved, rows)
 
-        return times, self._entries(np.einsum("kkn,mn,mn->km", curvatures, Z, Z))[0] + ridge
+            theta = self._theta(v[None])
+            return self._entries(sum(self._share(lane, 0)))[0] + ridge * v + others(v)
+
+        diagonal = columns.pull_squares(np.einsum("kkn->kn", curvatures))
+        return times, self._entries(diagonal)[0] + ridge
 
     def eta(self, points: Array) -> Array:
         """Of shape (outputs, points, rows)."""
@@ -230,7 +218,7 @@ class Restricted(Objective):
         ].T
 
     def _eta(self, theta: Array, rows: slice) -> Array:
-        eta = theta @ self.columns.values[:, rows]
+        eta = self.columns.times(theta, rows)
         eta = eta.reshape(self.outputs, len(theta) // self.outputs, -1)
         if self.observed.offset is not None:
             eta += self.observed.offset[rows].T.reshape(self.outputs, 1, -1)
@@ -247,12 +235,12 @@ class Restricted(Objective):
         return values if self.observed.weights is None else values * self.observed.weights[rows]
 
     def _share(self, lane: Any, products: int) -> list[Any]:
-        columns, n = self.columns.values.shape
+        columns, n = self.columns.cost, self.columns.n
         return share(lane, n, n * (columns * (1 + products / 8) + 10 * products) / 4)
 
     def magnitudes(self, x: Array) -> Array:
         """A learned parameter is taken to have no units, like a logarithm."""
-        sizes = abs(x) * (self.column < self.columns.X.shape[1])
+        sizes = abs(x) * (self.column < self.columns.p)
         return (
             np.where(self.output < self.outputs - self.learned, sizes, 1.0)
             if self.learned
@@ -268,9 +256,7 @@ class Restricted(Objective):
             return size
         scale = self.columns.scale[self.column]
         own = (magnitudes / scale).max(axis=1, keepdims=True) * scale
-        return np.where(
-            self.column < self.columns.X.shape[1], np.clip(own, 1e-3 * size, size), size
-        )
+        return np.where(self.column < self.columns.p, np.clip(own, 1e-3 * size, size), size)
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.sizes[0]
@@ -286,8 +272,3 @@ class Restricted(Objective):
     @property
     def dense(self) -> bool:
         return len(self.slot) <= DENSE_PARAMETERS
-
-
-def _runs(first: int, stop: int, most: int) -> list[slice]:
-    step = -(-(stop - first) // -(-(stop - first) // most))
-    return [slice(start, min(start + step, stop)) for start in range(first, stop, step)]

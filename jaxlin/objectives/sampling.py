@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from jaxlin.data.rows import HostRows
 from jaxlin.objectives.linear import LinearObjective
 
 GROWTH = 8  # between one warm-up sample and the next
@@ -15,7 +16,8 @@ class SamplingPlan(NamedTuple):
 
 def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
-    n, width = objective.row_count, objective.rows.frame.width
+    assert isinstance(objective.rows, HostRows)
+    n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.rows.frame.width
     outputs = objective.loss.shape[0] if objective.loss.shape else 1
     size, unevenness = outputs * width, objective.unevenness or 1.0
     # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.
@@ -26,8 +28,10 @@ def plan_samples(objective: LinearObjective) -> SamplingPlan:
     if n * row_hessian < 4 * ITERATION_ELEMENTS:
         return SamplingPlan([], n)
     hessian_rows = n // max(1, int(n / wanted + 0.3))
+    if 50 * size * unevenness <= at_hand < hessian_rows:
+        hessian_rows = at_hand
     warm_up: list[int] = []
-    rows = min(hessian_rows, n // 2)
+    rows = min(hessian_rows, n // 2, at_hand)
     least = max(2000, 8 * size) * unevenness
     while rows >= least:
         warm_up.insert(0, rows)

@@ -1,6 +1,9 @@
 """A linear model in the user's own coordinates, for textbook first-order methods."""
 
+from collections.abc import Iterator
+
 from jaxlin.core.control import Array
+from jaxlin.data.rows import Batch, Chunk
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 
@@ -36,6 +39,16 @@ class UserUnits(Objective):
         slope = point.gradient.reshape(-1, self.scale.size)
         gradient = (slope - (slope @ self.last.T) * self.centre) / self.scale
         return self.inner, Point(self.inward(point.x), point.value, gradient.ravel())
+
+    @property
+    def row_count(self) -> int:
+        return self.inner.row_count
+
+    def chunks(self) -> Iterator[Chunk]:
+        return self.inner.chunks()
+
+    def over(self, batch: Batch | None) -> "UserUnits":
+        return self.replace(inner=self.inner.over(batch))
 
     def magnitudes(self, x: Array) -> Array:
         return self.inner.magnitudes(x)

@@ -50,6 +50,15 @@ class Solver(Record):
         return False
 
     @property
-    def needs_trace(self) -> bool:
-        """Whether it works only inside one compiled program."""
+    def prefers_trace(self) -> bool:
+        """Whether it is best run as one compiled program, however large the data are."""
         return False
+
+    @property
+    def takes_batches(self) -> bool:
+        """Whether it steps on a few rows at a time, from the host."""
+        return False
+
+    @property
+    def iteration_limit(self) -> int:
+        return self.default_max_iter

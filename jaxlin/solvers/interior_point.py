@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from jaxlin.core.control import TINY, Array
+from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
 from jaxlin.objectives.piecewise import Piecewise, Smooth
 from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
@@ -13,7 +14,6 @@ from jaxlin.solvers.base import Solver
 from jaxlin.solvers.mehrotra import PrimalDual, mehrotra_step, normal_factor
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.newton_step import GAP_WEIGHT, NewtonStep
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.solve import History, Options, Solution
 
 POLISH = 1e-4  # the last steps converge fast, so it aims this far inside the tolerance
@@ -129,7 +129,10 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
         (unbounded, Status.NO_MINIMUM),
     ):
         status = outcome if applies else status
-    newton = NewtonStep.unknown(x)._replace(direction=x, pivot=best.metric.pivot)
+    pivot = best.metric.pivot * (
+        best.metric.unit.max() < 0.1 / TINY**0.5
+    )  # 0 for a column of zeros
+    newton = NewtonStep.unknown(x)._replace(direction=x, pivot=pivot)
     slopes = best.slopes[: best.model.rows]
     return Solution(x, float(value), status, n_iter, float(optimality), history, newton, slopes)
 

@@ -70,7 +70,7 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
 
     # A damped step says nothing of the distance left, unless what it damped had no slope. Nor does
     # one that trusted a pivot made of rounding errors.
-    answered = solved.unanswered <= (NOISE_MARGIN * epsilon) ** 2 * curvature.misfit
+    answered = solved.unanswered <= (loosened(NOISE_MARGIN, x) * epsilon) ** 2 * curvature.misfit
     # Nor can the Hessian judge parameters so large that they cancel to within its own precision.
     swamped = (coherence < 10 * epsilon) & (curvature.noise > 0.01 * epsilon * curvature.value)
     answered &= ~swamped | (curvature.value <= NOISE_MARGIN * curvature.noise)

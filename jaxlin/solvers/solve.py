@@ -9,12 +9,12 @@ import numpy as np
 from jaxlin.core.arguments import count, number
 from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import Array, loosened, select, while_loop
+from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton_step import NewtonStep
-from jaxlin.solvers.progress import Progress
 from jaxlin.solvers.review import Review, Stop, reviewed
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
@@ -43,7 +43,7 @@ class Request(NamedTuple):
         tol, max_iter = self.tol, self.max_iter
         return Options(
             solver.default_tol if tol is None else number("tol", tol),
-            solver.default_max_iter if max_iter is None else count("max_iter", max_iter),
+            solver.iteration_limit if max_iter is None else count("max_iter", max_iter),
             bool(self.history),
             self.progress,
         )
@@ -83,6 +83,7 @@ class Ending(NamedTuple):
     status: Array
     n_iter: Array
     optimality: Array
+    pivot: Array
 
 
 class IllConditioned(Exception):
@@ -140,7 +141,7 @@ def solve_in_trace(
     state = while_loop(lambda review: review.state.status == loop.RUNNING, stretch, first).state
     x, last = state.move.point.x, (state.status == Status.CONVERGED) & (state.audit is None)
     x = select(last, objective.feasible(x + state.newton.direction), x)
-    return x, Ending(state.status, state.n_iter, state.optimality)
+    return x, Ending(state.status, state.n_iter, state.optimality, state.newton.pivot)
 
 
 def converged_solution(

@@ -89,3 +89,17 @@ def test_memory_does_not_grow_with_the_draws():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 2.2 * peaks[1]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jl.squared_error + jl.bounds(-99),
+        jl.squared_error + jl.l2(1, [1, 1, 1, 0]),
+        jl.quantile(0.3),
+    ],
+)
+def test_a_draw_that_loses_an_unpenalised_column_fails(model):
+    with pytest.warns(jl.ConvergenceWarning, match="dependent columns"):
+        found = jl.bootstrap(model, np.column_stack([X[:, :3], np.arange(200) < 1]), Y, 10)
+    assert found.converged.tolist() == [found.counts(k)[0] > 0 for k in range(10)]

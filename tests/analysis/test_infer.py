@@ -137,3 +137,11 @@ def test_intervals_cover(case):
         low, high = found.interval().T
         hits.append((low < truth) & (truth < high))
     assert np.mean(hits) == pytest.approx(0.95, abs=0.018)  # three standard errors
+
+
+def test_an_estimate_that_one_cluster_or_row_decides_is_not_tested():
+    groups = np.arange(200) // 5
+    for cov, cluster, dummy in ("cluster", groups, groups == 3), ("hc0", None, np.arange(200) == 9):
+        found = jl.infer(jl.squared_error, np.column_stack([X[:, :3], dummy]), Y, cov, cluster)
+        assert np.isnan(found.p).tolist() == [False] * 4 + [True]
+        assert np.isnan(found.interval()[-1]).all() and "cannot show" in repr(found)

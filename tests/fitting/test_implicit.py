@@ -116,3 +116,17 @@ def test_new_values_compile_nothing(compilations):
     compilations.clear()
     assert jax.grad(tuned)(2.0) == pytest.approx(first)
     assert not compilations
+
+
+def test_a_strength_of_zero_has_its_one_sided_derivative():
+    Z = X - X.mean(axis=0)
+    expected = -np.linalg.solve(2 * Z.T @ Z, np.sign(jl.closed_form.ols(X, Y).coef))
+    assert_close(jax.jacfwd(lambda t: jl.fit(jl.lasso(t), X, Y).coef)(0.0), expected)
+
+
+def test_a_weak_ridge_on_wide_data_in_float32():
+    wide, h = WIDE[:, :300], 1e-3
+    low, high = (jl.closed_form.ridge(wide, WIDE_Y, lam).coef for lam in (0.01 - h, 0.01 + h))
+    with jax.enable_x64(False):
+        found = jax.jacfwd(lambda lam: jl.fit(jl.ridge(lam), wide, WIDE_Y).coef)(0.01)
+    assert_close(np.array(found), (high - low) / (2 * h), 5e-2)

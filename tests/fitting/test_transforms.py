@@ -156,3 +156,38 @@ def test_minimize_escapes_a_saddle_for_each_start(tol):
 def test_what_cannot_be_traced_is_refused(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jax.jit(call)(Y)
+
+
+@pytest.mark.parametrize("model", [jl.squared_error, jl.lasso(0)], ids=["whitened", "as they are"])
+def test_float32_is_right_on_correlated_columns_or_says_so(model):
+    fit, statuses = jax.jit(lambda X: jl.fit(model, X, Y)), []
+    for apart in 1e-1, 1e-2, 1e-3, 1e-5, 3e-6:
+        columns = np.float32(X[:, :1] + apart * X)
+        statuses.append(bool(fit(columns).converged))
+        if statuses[-1]:
+            assert_close(fit(columns), jl.fit(model, columns, Y), 2e-3)
+    assert all(statuses[: 3 if model is jl.squared_error else 2])
+
+
+def test_dependent_and_constant_columns_leave_a_minimiser(tol):
+    columns = np.column_stack([X[:, 0], X[:, 1], X[:, 0], np.ones(len(X))])
+    fit = jax.jit(lambda X: jl.fit(jl.squared_error, X, Y))(columns)
+    assert fit.converged
+    assert_close(fit.predict(columns), jl.closed_form.ols(columns, Y).predict(columns), tol)
+
+
+def test_large_labels_stay_distinct():
+    labels = 20_000_001 + 2 * BINARY.astype(int)
+    fit = jax.jit(lambda y: jl.fit(jl.logistic01, X, y))(labels)
+    assert np.array_equal(fit.predict(X), jl.fit(jl.logistic01, X, labels).predict(X))
+
+
+def test_minimize_with_a_flat_direction(tol):
+    def softmax(W, X):
+        return jax.vmap(jl.softmax)(X @ W, CLASSES).sum()
+
+    found = jax.jit(lambda X: jl.minimize(softmax, np.zeros((4, 3)), args=(X,)))(X)
+    assert found.converged
+    assert float(found.objective) == pytest.approx(
+        jl.fit(jl.softmax, X, CLASSES, intercept=False).objective, rel=tol
+    )

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import jaxlin as jl
-from jaxlin.solvers import progress
+from jaxlin.core import progress
 from tests.support import assert_close, data, logistic_error, parameters
 
 SOLVERS = {
