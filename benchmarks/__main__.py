@@ -12,13 +12,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 from benchmarks import report
 from benchmarks.worker import ACCURACY, HOPELESS
 from benchmarks.workloads import HEADLINE, SPARSE, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-MAIN = HEADLINE | SPARSE | {key: WORKLOADS[key] for key in ("B1", "Q1")}
+MAIN = HEADLINE | SPARSE | {key: WORKLOADS[key] for key in ("B1", "Q1", "S1", "S2")}
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
 PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 
@@ -80,7 +81,9 @@ def measure(python: str, threads: int | None, key: str, name: str, folder: str, 
 def save(key: str, folder: Path) -> None:
     X, y, weights = WORKLOADS[key].data()
     for name, array in ("X", X), ("y", y), ("weights", weights):
-        if array is not None:
+        if scipy.sparse.issparse(array):
+            scipy.sparse.save_npz(folder / name, array, compressed=False)
+        elif array is not None:
             np.save(folder / name, array)
     if {"glmnet", "quantreg"} & set(WORKLOADS[key].peers or ["glmnet"]):
         np.ascontiguousarray(X.T, dtype=float).tofile(folder / "X.bin")

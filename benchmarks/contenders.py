@@ -199,7 +199,14 @@ CONTENDERS = {
     "jaxlin": Contender("jaxlin", (*GLM, "softmax", *CUSTOM), jaxlin, False, False),
     **{
         f"sklearn {solver}": Contender("sklearn", CLASSIFIERS, partial(sklearn_logistic, solver))
-        for solver in ("newton-cholesky", "lbfgs", "newton-cg", "newton-cd-gram", "newton-cd")
+        for solver in (
+            "newton-cholesky",
+            "lbfgs",
+            "newton-cg",
+            "newton-cd-gram",
+            "newton-cd",
+            "sag",
+        )
     },
     **{
         f"sklearn {solver}": Contender(

@@ -12,7 +12,7 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
 
 
-def _table(head: list[str], rows: list[list[str]]) -> str:
+def table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
@@ -40,7 +40,7 @@ def details(key: str, results: list[dict]) -> str:
         for r in results
     ]
     head = ["contender", "time", "gap", "tol", "threads", "first call", "peak memory"]
-    return f"\n{key}: {WORKLOADS[key].title}\n\n{_table(head, rows)}"
+    return f"\n{key}: {WORKLOADS[key].title}\n\n{table(head, rows)}"
 
 
 def summary(results: dict[str, list[dict]]) -> str:
@@ -72,7 +72,7 @@ def summary(results: dict[str, list[dict]]) -> str:
         "first call, s",
         "MB",
     ]
-    return f"\n{' / '.join(r['name'] for r in ours)}\n\n{_table(head, rows)}"
+    return f"\n{' / '.join(r['name'] for r in ours)}\n\n{table(head, rows)}"
 
 
 def chart(results: dict[str, list[dict]], path: Path) -> None:

@@ -6,12 +6,17 @@ Each returns coefficients and intercepts with an entry for each strength.
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csc_matrix, issparse
 
 from benchmarks.contenders import Contender, blas_threads
 
 
 def fold_labels(work, n):
     return np.arange(n) % work.folds
+
+
+def by_columns(X):
+    return csc_matrix(X) if issparse(X) else np.asfortranarray(X)
 
 
 def jaxlin(work, X, y, weights, tol):
@@ -42,7 +47,9 @@ def sklearn_logistic(solver, work, X, y, weights, tol):
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(l1_ratio=1, solver=solver, tol=tol, max_iter=10_000, warm_start=True)
-    X, fits = np.asfortranarray(X) if solver == "newton-cd" else X, []
+    if solver == "liblinear":  # it penalises the intercept, which this makes negligible
+        model.set_params(intercept_scaling=1e4)
+    X, fits = by_columns(X) if solver == "newton-cd" else X, []
     for lam in work.lambdas:
         model.set_params(C=1 / lam).fit(X, y)
         fits.append((model.coef_.T.copy(), model.intercept_.copy()))
@@ -63,7 +70,7 @@ def skglm(work, X, y, weights, tol):
     from skglm import datafits, penalties, solvers
     from skglm.utils.data import grp_converter
 
-    X, p, logistic = np.asfortranarray(X), X.shape[1], work.loss == "logistic"
+    X, p, logistic = by_columns(X), X.shape[1], work.loss == "logistic"
     y = 2 * y - 1 if logistic else y
     options = {"tol": tol, "max_iter": 500, "fit_intercept": True}
     if work.group_size > 1:
@@ -113,7 +120,7 @@ SPARSE_CONTENDERS = {
     "sklearn lasso_path": Contender("sklearn", ("squares",), sklearn_lasso),
     **{
         f"sklearn {solver}": Contender("sklearn", CLASSIFIERS, partial(sklearn_logistic, solver))
-        for solver in ("newton-cd-gram", "newton-cd")
+        for solver in ("newton-cd-gram", "newton-cd", "saga", "liblinear")
     },
     "skglm": Contender("skglm", GLM, skglm),
 }

@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 
 from benchmarks.workloads import WORKLOADS, Data, Workload
 
@@ -26,7 +27,8 @@ MINIMUM_REPEATS = 5
 
 def load(folder: Path) -> Data:
     paths = (folder / f"{name}.npy" for name in ("X", "y", "weights"))
-    return tuple(np.load(path) if path.exists() else None for path in paths)
+    X, y, weights = (np.load(path) if path.exists() else None for path in paths)
+    return scipy.sparse.load_npz(folder / "X.npz") if X is None else X, y, weights
 
 
 def report(**facts) -> None:
@@ -36,6 +38,12 @@ def report(**facts) -> None:
 def resident_megabytes(key: str) -> float:
     line = next(s for s in Path("/proc/self/status").read_text().splitlines() if s.startswith(key))
     return int(line.split()[1]) / 1024
+
+
+def reset_peak() -> float:
+    """Start the peak of resident memory again from its present size, and return that."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return resident_megabytes("VmRSS")
 
 
 def run_in_r(work: Workload, folder: Path, n: int, p: int, tol: float) -> tuple[float, tuple]:
@@ -83,8 +91,7 @@ def main(workload: str, name: str, folder: Path, rival: float, loosest: float) -
         return report(outcome="too slow" if seconds > hopeless else "never accurate")
 
     time.sleep(0.2)  # lets the BLAS threads that evaluated the objective go back to sleep
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, times = resident_megabytes("VmRSS"), []
+    before, times = reset_peak(), []
     repeats = MINIMUM_REPEATS if seconds < min(hopeless, 8) else 1
     while len(times) < repeats or (sum(times) < REPEAT_SECONDS and contender.module != "R"):
         times.append(run(tol)[0])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 from benchmarks.contenders import CONTENDERS, Contender
-from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant
+from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant, text_like
 from benchmarks.other_losses import OTHER_CONTENDERS, TAU
 from benchmarks.resampled import RESAMPLED_CONTENDERS, draw_counts
 from benchmarks.sparse_contenders import SPARSE_CONTENDERS
@@ -54,7 +54,7 @@ class Workload:
         """With ``lambdas`` or ``counts`` for these data."""
         if self.draws:
             return replace(self, counts=draw_counts(len(data[1]), self.draws))
-        if self.strengths is None:
+        if self.strengths is None or self.lambdas is not None:
             return self
         X, y, _ = data
         y = np.eye(y.max() + 1)[y] if self.loss == "softmax" else y
@@ -248,6 +248,34 @@ OTHER_LOSSES = {
     ),
 }
 
+
+def _text() -> Data:
+    return *text_like(200_000, 50_000), None
+
+
+SPARSE_X = {
+    "S1": Workload(
+        "logistic, text-like 200,000 x 50,000",
+        "logistic",
+        0.5,
+        _text,
+        1.5,
+        3,
+        ("sklearn lbfgs", "sklearn newton-cg", "sklearn sag", "skglm"),
+    ),
+    "S2": Workload(
+        "the same with l1(2)",
+        "logistic",
+        0,
+        _text,
+        3,
+        10,
+        ("skglm", "sklearn newton-cd", "sklearn saga", "sklearn liblinear"),
+        strengths=slice(1),
+        lambdas=np.array([2.0]),
+    ),
+}
+
 _b1 = Workload(
     "1,000 bootstrap logistic fits, 2,000 x 20",
     "logistic",
@@ -269,5 +297,13 @@ BOOTSTRAPS = {
 }
 
 WORKLOADS = (
-    HEADLINE | OTHER_LOSSES | BOOTSTRAPS | SPARSE | OTHER_SPARSE | VARIANTS | SHAPES | MISLEADING
+    HEADLINE
+    | OTHER_LOSSES
+    | BOOTSTRAPS
+    | SPARSE_X
+    | SPARSE
+    | OTHER_SPARSE
+    | VARIANTS
+    | SHAPES
+    | MISLEADING
 )

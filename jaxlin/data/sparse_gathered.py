@@ -6,7 +6,7 @@ from jaxlin.core.control import Array
 from jaxlin.data.selected import Selected
 from jaxlin.data.sparse import PRODUCT_COST, Sparse
 
-FAR = 3  # a column with a mean of so many standard deviations is over 90% full, so is stored whole
+FAR = 30  # a column with a mean of so many standard deviations is almost full, so is stored whole
 
 
 class SparseGathered(Selected):

@@ -27,9 +27,8 @@ from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Ending, solve_in_trace
 
 MAX_WHITENED = 2000  # parameters
-WEAK_RIDGE = (
-    1e-2  # of a column's curvature; at a tenth of this, float32 derivatives are a third off
-)
+# Condition numbers at which the float32 derivatives of a wide ridge are about 3% off.
+WHITENED_CONDITION, PLAIN_CONDITION = 1e4, 1e3
 ROUNDING = 0.05  # of the typical residual: how far the corner of a robust start's loss is rounded
 
 
@@ -115,9 +114,10 @@ def _suits_whitening(job: Job) -> bool:
 def _hides_derivatives(job: Job, objective: LinearObjective) -> Array:
     """Off the span of the rows of a wide X, only the ridge holds rounding errors down."""
     smooth, (n, p) = objective.smooth, job.X.shape
-    if job.X.dtype != np.float32 or p < n or objective.dense or objective.nonsmooth or not smooth:
+    if job.X.dtype != np.float32 or p < n or objective.nonsmooth or not smooth:
         return np.False_
-    return jnp.median(smooth.ridge[:p]) < WEAK_RIDGE * _weights(job).sum()
+    condition = (1 + p / n) * _weights(job).sum() / jnp.median(smooth.ridge[:p])
+    return condition > (WHITENED_CONDITION if _suits_whitening(job) else PLAIN_CONDITION)
 
 
 def _objective(

@@ -1,7 +1,10 @@
 """A stream or a memory map gives what the same rows give in memory."""
 
 import itertools
+import runpy
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import optax
@@ -194,3 +197,11 @@ def test_minibatches_are_stochastic_gradient_descent():
         with pytest.warns(jl.ConvergenceWarning, match="max_iter=2"):
             fit = jl.fit(jl.ridge(7), *arguments, solver=solver, max_iter=2)
         assert_close(np.append(fit.coef, fit.intercept), theta)
+
+
+def test_the_parquet_example(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["parquet.py", "200000"])
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "parquet.py"))
+    assert found["fit"].feature_names == found["FEATURES"]
+    assert_close(found["fit"].coef, found["TRUTH"], 0.03)
+    assert "pass 2" in capsys.readouterr().err

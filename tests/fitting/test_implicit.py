@@ -126,7 +126,8 @@ def test_a_strength_of_zero_has_its_one_sided_derivative():
 
 def test_a_weak_ridge_on_wide_data_in_float32():
     wide, h = WIDE[:, :300], 1e-3
-    low, high = (jl.closed_form.ridge(wide, WIDE_Y, lam).coef for lam in (0.01 - h, 0.01 + h))
+    low, high = (jl.closed_form.ridge(wide, WIDE_Y, lam).coef for lam in (0.1 - h, 0.1 + h))
     with jax.enable_x64(False):
-        found = jax.jacfwd(lambda lam: jl.fit(jl.ridge(lam), wide, WIDE_Y).coef)(0.01)
-    assert_close(np.array(found), (high - low) / (2 * h), 5e-2)
+        slope = jax.jacfwd(lambda lam: jl.fit(jl.ridge(lam), wide, WIDE_Y).coef)
+        assert_close(np.array(slope(0.1)), (high - low) / (2 * h), 2e-2)
+        assert np.isnan(slope(1e-3)).all()
