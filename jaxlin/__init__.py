@@ -43,6 +43,7 @@ from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import History
+from jaxlin.storage.files import load
 
 __all__ = [
     "LBFGS",
@@ -86,6 +87,7 @@ __all__ = [
     "l1_logistic",
     "l2",
     "lasso",
+    "load",
     "logistic01",
     "logistic_pm1",
     "loss",

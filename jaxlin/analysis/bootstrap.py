@@ -197,7 +197,8 @@ class _Draws:
         return counts if weights is None else counts * weights[:, None]
 
     def solve_together(self, tol: float, bar: Progress) -> None:
-        many, draws = ManyWeights(self._problem, self._answer), len(self.solved)
+        draws = len(self.solved)
+        many = ManyWeights(self._problem, self._answer, draws)
 
         def batch(first: int) -> tuple[Array, ...]:
             return many.solve(self._weights(first, first + many.lanes), tol)

@@ -73,6 +73,9 @@ class Path(Record):
             response=self.response.replace(moves=None if self.moves is None else self.moves[k]),
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"solvers": [solver.described for solver in self.solvers]}
+
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
 

@@ -13,7 +13,7 @@ def _new_axes(**options: Any) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError:
-        raise ImportError("plots need matplotlib: pip install matplotlib") from None
+        raise ImportError("plots need the extra jaxlin[plot]; pip install matplotlib") from None
     return pyplot.subplots(layout="constrained", **options)[1]
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 
 from jaxlin.core.control import is_traced
 
@@ -24,6 +25,14 @@ def full_precision() -> Any:
     """An accelerator would otherwise multiply float32 matrices in reduced precision. A CPU never
     does, and on jax 0.12.2 the setting makes its products three times slower."""
     return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
+
+
+def unbatched(function: Callable[..., T]) -> Callable[..., T]:
+    """For a call to LAPACK, which ``vmap`` then makes once for each member. It has no derivative.
+
+    On a CPU, jaxlib's batched calls wait for the threads that they run on, so two can deadlock.
+    """
+    return sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)

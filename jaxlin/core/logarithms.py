@@ -4,6 +4,7 @@
 these quantities, and each is infinite in floating point long before its true value is large. Where
 a logarithm's argument is built from exponentials and positive constants by sums, products and
 quotients, the whole argument is evaluated as a logarithm instead. The mathematics is unchanged.
+JAX's ``logaddexp``, and so its ``softplus``, is also exchanged for one with quicker derivatives.
 """
 
 import functools
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxlin.core.control import Array
+from jaxlin.core.special import logaddexp, softplus
 
 
 class _Log(NamedTuple):
@@ -40,6 +42,8 @@ def _rewritten(jaxpr: Any) -> Any:
 
     def rewrite(eqn: Any) -> Any:
         name = eqn.primitive.name
+        if name == "custom_jvp_call" and _is_jaxs(eqn.params["call_jaxpr"], "logaddexp"):
+            return _replaced(eqn, logaddexp, eqn.invars)
         if name == "jit":
             inner = eqn.params["jaxpr"]
             changed = _rewritten(inner.jaxpr)
@@ -55,15 +59,24 @@ def _rewritten(jaxpr: Any) -> Any:
 
         def safe_log(*values: Array) -> Array:
             result = log.evaluate(dict(zip(atoms, values, strict=True)))
-            result = jnp.logaddexp(0.0, result) if name == "log1p" else result
+            result = softplus(result) if name == "log1p" else result
             return jnp.broadcast_to(result, aval.shape).astype(aval.dtype)
 
-        (call,) = jax.make_jaxpr(jax.jit(safe_log))(*(atom.aval for atom in atoms)).eqns
-        return call.replace(invars=atoms, outvars=eqn.outvars)
+        return _replaced(eqn, jax.jit(safe_log), atoms)
 
     equations = [rewrite(eqn) for eqn in jaxpr.eqns]
     unchanged = all(new is old for new, old in zip(equations, jaxpr.eqns, strict=True))
     return jaxpr if unchanged else jaxpr.replace(eqns=equations)
+
+
+def _is_jaxs(jaxpr: Any, name: str) -> bool:
+    info = getattr(jaxpr, "jaxpr", jaxpr).debug_info
+    return info.func_name == name and (info.func_filename or "").startswith(jax.__path__[0])
+
+
+def _replaced(eqn: Any, jitted: Callable[..., Array], atoms: list[Any]) -> Any:
+    (call,) = jax.make_jaxpr(jitted)(*(atom.aval for atom in atoms)).eqns
+    return call.replace(invars=atoms, outvars=eqn.outvars)
 
 
 def _log_cosh(x: Array) -> Array:
@@ -71,8 +84,8 @@ def _log_cosh(x: Array) -> Array:
     return jnp.where(near, jnp.log(jnp.cosh(jnp.where(near, x, 0.0))), abs(x) - math.log(2))
 
 
-_OF_ARGUMENT = {"exp": lambda x: x, "logistic": jax.nn.log_sigmoid, "cosh": _log_cosh}
-_OF_LOGARITHMS = {"add": jnp.logaddexp, "mul": jnp.add, "div": jnp.subtract}
+_OF_ARGUMENT = {"exp": lambda x: x, "logistic": lambda x: -softplus(-x), "cosh": _log_cosh}
+_OF_LOGARITHMS: dict[str, Any] = {"add": logaddexp, "mul": jnp.add, "div": jnp.subtract}
 
 
 def _combined(operation: Callable[..., Array], *parts: _Log | None) -> _Log | None:
@@ -110,7 +123,7 @@ class _Reader:
         """``log(1 - p)`` for ``p = sigmoid(x)`` or ``p = a / (a + b)``."""
         name, inputs, _ = self._origin(atom)
         if name == "logistic":
-            return _combined(lambda x: jax.nn.log_sigmoid(-x), self._value(inputs[0]))
+            return _combined(lambda x: -softplus(x), self._value(inputs[0]))
         if name == "div":
             kind, terms, _ = self._origin(inputs[1])
             for a, b in (terms, terms[::-1]) if kind == "add" else ():

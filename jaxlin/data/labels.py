@@ -25,7 +25,8 @@ class Coding(Record):
 
     @staticmethod
     def of(classes: NDArray[Any], codes: NDArray[Any]) -> "Coding":
-        return Coding(tuple(classes.tolist()), classes.dtype, tuple(codes.tolist()))
+        kind = np.dtype(object) if classes.dtype.kind == "T" else classes.dtype
+        return Coding(tuple(classes.tolist()), kind, tuple(codes.tolist()))
 
     @property
     def classes(self) -> NDArray[Any]:

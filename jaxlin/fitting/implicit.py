@@ -4,6 +4,7 @@ At a minimum, ``x = prox(x - step * gradient)`` for any positive step. Different
 one linear system, whose cost does not depend on how the minimum was found.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
-from jaxlin.core.compiled import full_precision
+from jaxlin.core.compiled import full_precision, unbatched
 from jaxlin.core.control import EPSILON, Array, loosened
 from jaxlin.objectives.base import Objective
 from jaxlin.objectives.chain_rule import off_zero
@@ -79,9 +80,15 @@ def _by_factors(
     if objective.nonsmooth is not None:
         jacobian = jax.vmap(passed, out_axes=1)(identity)
         system = identity - jacobian + jacobian @ system
-    damped = system + DAMPING * loosened(EPSILON, x) * identity
-    first = jnp.linalg.solve(damped, push)
-    return first + jnp.linalg.solve(damped, push - system @ first)  # undoes the damping's bias
+    damped = jax.lax.stop_gradient(system) + DAMPING * loosened(EPSILON, x) * identity
+    inverse = unbatched(jnp.linalg.inv)(damped)
+
+    def refined(inverse: Array, times: Callable[[Array], Array], rhs: Array) -> Array:
+        first = inverse @ rhs
+        return first + inverse @ (rhs - times(first))  # undoes the damping's bias
+
+    solves = (functools.partial(refined, each) for each in (inverse, inverse.T))
+    return jax.lax.custom_linear_solve(lambda u: system @ u, push, *solves)
 
 
 def _by_products(

@@ -31,7 +31,8 @@ from jaxlin.solvers.curvature import curvature_at
 from jaxlin.solvers.newton_step import NewtonStep, newton_step
 
 MAX_PARAMETERS = 128  # with more, a Hessian at each step costs more than fitting alone
-MAX_LANES = 64
+LANES = 32, 256  # for a few fits, and for many
+FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is as good as a new one
 WEIGHT_ELEMENTS = 2**23  # of one batch
 MAX_STEPS = 10
 SLOW = 0.5  # steps that shrink by less than this factor are far from Newton's fast convergence
@@ -52,7 +53,7 @@ class _Summed(Record):
 class _Pass(Record):
     loss: RowLoss
     dtype: Any = static()
-    """Of the Hessian, which only steers."""
+    """Of the Hessian, which only steers. With None, it is left out."""
 
     def derivatives(self, theta: Array, batch: Batch) -> tuple[Array, Array, Array]:
         """For a ``theta`` that all fits share, or one for each."""
@@ -61,7 +62,9 @@ class _Pass(Record):
         def one(theta: Array, weights: Array) -> tuple[Array, Array, Array]:
             own = _weighted(batch, weights)
             value, gradient = chain_rule.value_and_gradient(self.loss, theta, own)
-            blocks = chain_rule.hessian_blocks(self.loss, theta, own, self.dtype, fits)
+            blocks = self.dtype and chain_rule.hessian_blocks(
+                self.loss, theta, own, self.dtype, fits
+            )
             return value if shared else None, gradient, blocks  # a value is only a yardstick
 
         return jax.vmap(one, (None if shared else 0, 1))(theta, batch.observed.weights)
@@ -102,7 +105,7 @@ class ManyWeights:
         smooth = not (answer.solver.finds_kinks or problem.target.separate or problem.sparse)
         return smooth and 0 < problem.shape.size <= MAX_PARAMETERS and problem.shape.p > 0
 
-    def __init__(self, problem: Problem, answer: Answer) -> None:
+    def __init__(self, problem: Problem, answer: Answer, fits: int) -> None:
         (n, p), shape, self._observed = problem.X.shape, problem.shape, problem.observed
         self._matrix = Matrix(problem.X, compact=(n + 128) * (p + 1) <= COMPACT_ELEMENTS)
         penalty = staged_penalty(problem.penalty, shape)
@@ -115,7 +118,9 @@ class ManyWeights:
         rough = answer.worst.solution.newton.pivot > 1e3 * ROUGH_PIVOT
         self._pass = _Pass(objective.loss, np.float32 if rough else np.float64)
         self._least_pivot = 10 * ROUGH_PIVOT if rough else ILL_CONDITIONED
-        self.lanes = max(1, min(MAX_LANES, WEIGHT_ELEMENTS // n, 2**19 // shape.size**2))
+        self.lanes = max(
+            1, min(LANES[fits > LANES[1] // 2], WEIGHT_ELEMENTS // n, 2**20 // shape.size**2)
+        )
         """How many fits are made at once."""
 
     def solve(self, weights: Array, tol: float) -> tuple[Array, Array, Array]:
@@ -124,16 +129,17 @@ class ManyWeights:
         rows = Rows.of(self._matrix, self._observed._replace(weights=weights), coordinates.frame)
         units = self._units(rows) if self._restandardized else None
 
-        def derivatives(theta: Array) -> tuple[Array, ...]:
-            return rows.total(Partial(_Pass.derivatives, self._pass, theta), gram=True)
+        def derivatives(theta: Array, curved: bool = True) -> tuple[Array, ...]:
+            own = self._pass if curved else self._pass.replace(dtype=None)
+            return rows.total(Partial(_Pass.derivatives, own, theta), gram=True)
 
-        value, *sums = derivatives(self._x.reshape(*shape, -1))
+        value, gradient, blocks = derivatives(self._x.reshape(*shape, -1))
         x, last = np.tile(self._x, (lanes, 1)), np.full(lanes, np.nan)
         going, solved = np.ones(lanes, bool), np.zeros(lanes, bool)
         for step in range(MAX_STEPS):
-            if step:
-                sums = list(derivatives(x.reshape(lanes, *shape, -1))[1:])
-            ahead, newton = call(_steps, self._objective, coordinates, units, x, (value, *sums))
+            ahead, newton = call(
+                _steps, self._objective, coordinates, units, x, (value, gradient, blocks)
+            )
             length = abs(newton.direction).max(axis=1)
             shrinkage, last = length / last, length
             going &= newton.certain & (newton.pivot > self._least_pivot) & (length < np.inf)
@@ -144,6 +150,9 @@ class ManyWeights:
             x[going], solved = ahead[going], solved | (going & done)
             if not (going := going & ~done).any():
                 break
+            curved = newton.distance[going].max() > FRESH
+            _, gradient, latest = derivatives(x.reshape(lanes, *shape, -1), curved)
+            blocks = latest if curved else blocks
         coef, intercept = coordinates.outward_each(x)
         if self._objective.gauge is not None:
             intercept -= intercept.mean(axis=1, keepdims=True)

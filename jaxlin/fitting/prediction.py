@@ -1,5 +1,8 @@
 """From eta to a response, a class or probabilities, using only the loss's declaration."""
 
+import contextlib
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +31,7 @@ class Response(Record):
     Its methods take etas in NumPy, or in JAX, where they can be traced.
     """
 
+    declared: Loss
     loss: RowLoss
     coding: Coding | None
     mean: Staged | None
@@ -42,23 +46,44 @@ class Response(Record):
     @staticmethod
     def of(loss: Loss, target: Target) -> "Response":
         y_shape = () if target.separate else target.y.shape[1:]
-        response = Response(target.loss, target.coding, None, target.learned, y_shape)
-        return response._snapshot(loss, target.loss, traced=False)
+        response = Response(loss, target.loss, target.coding, None, target.learned, y_shape)
+        return response._snapshot(target.loss, traced=False)
 
-    def restaged(self, loss: Loss, *, traced: bool) -> "Response":
+    def restaged(self, *, traced: bool) -> "Response":
         """With a new snapshot, in float64 or if ``traced`` in the caller's precision."""
-        extended = loss if self.learned is None else self.learned.extended(loss)
-        row = row_loss(extended, self.loss.shape, self.y_shape, traced)
-        return self._snapshot(loss, row, traced)
+        loss = self.declared if self.learned is None else self.learned.extended(self.declared)
+        return self._snapshot(row_loss(loss, self.loss.shape, self.y_shape, traced), traced)
 
-    def suiting(self, loss: Loss, eta: Array) -> "Response":
+    def suiting(self, eta: Array) -> "Response":
         """Restaged, if ``eta`` is in another precision."""
         if self.x64 == (eta.dtype == np.float64):
             return self
-        return self.restaged(loss, traced=isinstance(eta, jax.Array))
+        return self.restaged(traced=isinstance(eta, jax.Array))
 
-    def _snapshot(self, loss: Loss, row: RowLoss, traced: bool) -> "Response":
-        function, learned = loss.mean, self.learned
+    def signature(self) -> Array:
+        """The loss and the mean at a few fixed points, by which a stored model is known again."""
+        own, size = self.suiting(np.zeros(0)), 4 * math.prod(self.loss.shape)
+        eta = 0.6 + 0.5 * np.sin(np.arange(size)).reshape(4, *self.loss.shape)
+        eta[-1] = -3 * eta[0]
+        ys = np.ones((2, *self.y_shape)) if self.coding is None else self.coding.codes[:8]
+        ys[0] *= self.coding is not None
+        means = () if own.mean is None else call(_means, eta, own.mean)
+        return np.append(call(_losses, eta, own.loss, ys), means)
+
+    def matches(self, signature: Array) -> bool:
+        own = self.signature()
+        return own.shape == signature.shape and np.allclose(own, signature, 1e-5, 1e-12, True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A snapshot cannot be pickled, so it is taken again and given back its numbers."""
+        own = self.suiting(np.zeros(0))
+        blank = vars(own) | {"loss": RowLoss(self.declared, self.loss.shape), "mean": None}
+        signature = None if self.declared.pure else own.signature()
+        blank.pop("is_likelihood", None)
+        return _unpickled, (blank, jax.tree.leaves((own.loss, own.mean)), signature)
+
+    def _snapshot(self, row: RowLoss, traced: bool) -> "Response":
+        function, learned = self.declared.mean, self.learned
 
         def mean(eta: Array) -> Array:
             assert function is not None
@@ -99,17 +124,31 @@ class Response(Record):
         xp = _library(eta)
         return xp.column_stack([eta, xp.broadcast_to(self.moves, (len(eta), len(self.moves)))])
 
+    def losses(self, eta: Array) -> Array:
+        """For a classifier, the loss of each class, with a column for each."""
+        assert self.coding is not None
+        return self._batched(_class_losses, self._extended(eta), self.loss, self.coding.codes)
+
+    @functools.cached_property
+    def is_likelihood(self) -> bool:
+        """Whether ``exp(-loss)``, summed over the classes, is the same for any eta."""
+        return bool((self.declared.pure and self.declared.likelihood) or self._is_normalised(np))
+
+    def _is_normalised(self, xp: Any) -> Array:
+        assert self.coding is not None
+        probes = xp.asarray(np.random.default_rng(0).normal(size=(8, *self.loss.shape)))
+        totals = self._batched(_log_totals, probes, self.loss, self.coding.codes)
+        return totals.max() - totals.min() < loosened(1e-6, totals)
+
     def probabilities(self, eta: Array) -> NDArray[np.float64]:
         if self.coding is None:
             raise TypeError(
                 "predict_proba needs a classifier's loss; declare the labels that yours takes, "
                 "as in jl.loss(fn, labels=(0, 1))"
             )
-        probes = np.random.default_rng(0).normal(size=(8, *self.loss.shape))
-        totals = self._batched(
-            _log_totals, _library(eta).asarray(probes), self.loss, self.coding.codes
+        normalised = (
+            self._is_normalised(_library(eta)) if isinstance(eta, jax.Array) else self.is_likelihood
         )
-        normalised = totals.max() - totals.min() < loosened(1e-6, totals)
         if not (is_traced(normalised) or normalised):
             raise ValueError(
                 "this loss is not a negative log-likelihood, since exp(-loss) summed over the "
@@ -135,6 +174,18 @@ class Response(Record):
         return np.concatenate(parts)
 
 
+def _unpickled(fields: dict[str, Any], numbers: list[Array], signature: Array | None) -> Response:
+    response = Response(**fields).restaged(traced=False)
+    if signature is None or response.matches(signature):
+        return response
+    structure: Any = jax.tree.structure((response.loss, response.mean))
+    with contextlib.suppress(TypeError, ValueError):  # a value that it reads has changed
+        loss, mean = structure.unflatten(numbers)
+        if (restored := response.replace(loss=loss, mean=mean)).matches(signature):
+            return restored
+    raise ValueError(f"the loss {response.declared} is no longer the one that was pickled")
+
+
 def _library(eta: Array) -> Any:
     return jax.numpy if isinstance(eta, jax.Array) else np
 
@@ -142,6 +193,10 @@ def _library(eta: Array) -> Any:
 def _losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
     """The loss of each label (first axis) for each row."""
     return jax.vmap(lambda code: jax.vmap(lambda row: loss(row, code)[0])(eta))(codes)
+
+
+def _class_losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
+    return _losses(eta, loss, codes).T
 
 
 def _best(eta: Array, loss: RowLoss, codes: Array) -> Array:

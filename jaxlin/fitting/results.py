@@ -1,5 +1,6 @@
 """What ``fit`` and ``minimize`` return."""
 
+import os
 from typing import Any, Self, TypeVar
 
 import jax
@@ -51,6 +52,9 @@ class Outcome(Record):
     @property
     def _is_single(self) -> bool:
         return namespace(self.code) is np and not np.ndim(self.code)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"solver": self.solver.described}
 
     def __repr__(self) -> str:
         if self._is_single:
@@ -163,12 +167,18 @@ class Fit(Outcome):
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """The label of least loss for a classifier, otherwise the declared mean or eta."""
         eta = self.decision_function(X, offset=offset)
-        return self.response.suiting(self.model.loss, eta).predict(eta)
+        return self.response.suiting(eta).predict(eta)
 
     def predict_proba(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """``exp(-loss)`` normalised over ``classes``, with one column for each."""
         eta = self.decision_function(X, offset=offset)
-        return self.response.suiting(self.model.loss, eta).probabilities(eta)
+        return self.response.suiting(eta).probabilities(eta)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that :func:`load` reads. An earlier one is replaced whole or not at all."""
+        from jaxlin.storage.files import save  # it knows the built-in models, so it comes later
+
+        save(self, path)
 
     def _shown(self) -> str:
         with np.printoptions(precision=6):

@@ -65,7 +65,7 @@ def traced_fit(
             "grad; use a smooth loss such as jl.huber, or fit concrete data one call at a time"
         )
 
-    response = response.restaged(model.loss, traced=True)
+    response = response.restaged(traced=True)
     loss = target.loss.replace(source=response.loss.source)
     job = Job(
         actual(X, problem.X),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import EPSILON, Array, loosened
 from jaxlin.data.block import Block
 from jaxlin.data.rows import Whole
@@ -37,12 +38,16 @@ class Whitening(NamedTuple):
         ridge = jnp.zeros(p) if smooth is None else smooth.ridge[:p] / weights.sum()
         Z = rows.batch.design.values[:p].T * jnp.sqrt(weights / weights.sum())[:, None]
         floor = jnp.diag(jnp.sqrt(ridge + (FLOOR * epsilon) ** 2))
-        factor = jnp.linalg.qr(jnp.vstack([Z, floor]), mode="r")
-        basis = solve_triangular(factor, jnp.eye(p))
+        factor, basis = unbatched(_factor_and_inverse)(jnp.vstack([Z, floor]))
         own = jnp.sqrt(((Z @ basis) ** 2).sum(axis=0) + ridge @ basis**2)
         errors = own / (epsilon * jnp.linalg.norm(basis, axis=0))
         dependent = errors < DEPENDENT
         return Whitening(factor, basis, dependent, (dependent | (errors > RESOLVED)).all())
+
+
+def _factor_and_inverse(columns: Array) -> tuple[Array, Array]:
+    factor = jnp.linalg.qr(columns, mode="r")
+    return factor, solve_triangular(factor, jnp.eye(len(factor)))
 
 
 class Whitened(Coordinates):

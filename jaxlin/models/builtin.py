@@ -6,12 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.nn import logsumexp, softplus
+from jax.nn import logsumexp
 from jax.scipy.special import gammaln, log_ndtr
 
 from jaxlin.core.arguments import setting
 from jaxlin.core.control import is_traced
-from jaxlin.core.special import log_rising_factorial
+from jaxlin.core.special import log_rising_factorial, softplus
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.model import Model
 from jaxlin.models.params import increasing, positive
@@ -44,13 +44,21 @@ def logistic_pm1(eta: Array, y: Array) -> Array:
     return softplus(-y * eta)
 
 
-@builtin(labels="classes", outputs=lambda classes: classes, likelihood=True)
+def _each(classes: int) -> int:
+    return classes
+
+
+def _all_but_one(classes: int) -> int:
+    return classes - 1
+
+
+@builtin(labels="classes", outputs=_each, likelihood=True)
 def softmax(eta: Array, y: Array) -> Array:
     """``logsumexp(eta) - eta[y]``, with one eta for each class."""
     return logsumexp(eta) - eta[y]
 
 
-@builtin(labels="classes", outputs=lambda classes: classes - 1, likelihood=True)
+@builtin(labels="classes", outputs=_all_but_one, likelihood=True)
 def softmax_reference(eta: Array, y: Array) -> Array:
     """Softmax with the last class's eta fixed at 0."""
     return softmax(jnp.append(eta, 0.0), y)

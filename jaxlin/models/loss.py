@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlin.core.arguments import brief, count
 from jaxlin.core.control import Array
+from jaxlin.core.pickling import reduced
 from jaxlin.core.record import Record, static
 from jaxlin.models.params import Params
 
@@ -37,6 +38,8 @@ class Loss(Record):
 
     def __call__(self, eta: Array, y: Array, *params: Any) -> Array:
         return self.function(eta, y, *params, *self.settings)
+
+    __reduce_ex__ = reduced
 
     def __repr__(self) -> str:
         settings = ", ".join(map(brief, self.settings))

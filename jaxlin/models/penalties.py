@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import brief, nan_unless, setting
 from jaxlin.core.control import Array, is_traced, namespace, tiny
+from jaxlin.core.pickling import reduced
 from jaxlin.core.record import Record, static
 from jaxlin.models.groups import Grouping, read_groups
 
@@ -76,6 +77,8 @@ class Custom(Term):
     def smooth(self) -> bool:
         return self.prox is None
 
+    __reduce_ex__ = reduced
+
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
         return _multiple(self.strength, f"penalty({name})")
@@ -112,6 +115,11 @@ class Penalty(Record):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+    @property
+    def function(self) -> Callable[[Any], Array] | None:
+        """What :func:`penalty` was given, if that made it."""
+        return next((term.function for term in self.of(Custom)), None)
 
     def of(self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]

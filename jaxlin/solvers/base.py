@@ -60,5 +60,10 @@ class Solver(Record):
         return False
 
     @property
+    def described(self) -> "Solver":
+        """Less any functions, so that a result can be stored."""
+        return self
+
+    @property
     def iteration_limit(self) -> int:
         return self.default_max_iter

@@ -6,6 +6,7 @@ import jax.scipy.linalg
 import numpy as np
 from scipy.linalg import lapack
 
+from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import Array, loosened, namespace, while_loop
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
@@ -46,7 +47,7 @@ class Factor(NamedTuple):
         if namespace(self.lower) is np:
             scaled = lapack.dpotrs(self.lower, self.unit * rhs, lower=True)[0]
         else:
-            scaled = jax.scipy.linalg.cho_solve((self.lower, True), self.unit * rhs)
+            scaled = unbatched(_substituted)(self.lower, self.unit * rhs)
         unanswered = self.damping**2 * (scaled @ scaled) - loosened(1e-12, rhs) * (
             rhs @ (self.unit**2 * rhs)
         )
@@ -93,6 +94,14 @@ def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:
         lower, failed = lapack.dpotrf(rows.T, lower=True, overwrite_a=True, clean=False)
         pivot = 0.0 if failed else lower.diagonal().min() ** 2
     else:
-        lower = jax.lax.linalg.cholesky(rows + xp.diag(added), symmetrize_input=False)
+        lower = unbatched(_lower)(rows + xp.diag(added))
         pivot = lower.diagonal().min() ** 2
     return lower, xp.where(pivot > 0, pivot, 0.0)
+
+
+def _lower(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _substituted(lower: Array, rhs: Array) -> Array:
+    return jax.scipy.linalg.cho_solve((lower, True), rhs)

@@ -64,6 +64,10 @@ class Optax(Solver):
         return self.batch_size is not None
 
     @property
+    def described(self) -> "Optax":
+        return self.replace(optimizer=None)
+
+    @property
     def iteration_limit(self) -> int:
         return MAX_PASSES if self.takes_batches else self.default_max_iter
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
@@ -175,6 +176,6 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
 def _solution(matrix: Array, rhs: Array) -> Array:
     """NaN or infinity if the matrix is singular."""
     if namespace(matrix) is not np:
-        return namespace(matrix).linalg.solve(matrix, rhs)
+        return unbatched(namespace(matrix).linalg.solve)(matrix, rhs)
     *_, solution, failed = lapack.dgesv(matrix, rhs)
     return np.nan * rhs if failed else solution

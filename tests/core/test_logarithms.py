@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, log_expit
 
 from jaxlin.core.logarithms import with_safe_logarithms
+from jaxlin.core.special import logaddexp
 
 softplus = (lambda x: np.logaddexp(0, x), expit)
 log_sigmoid = (log_expit, lambda x: expit(-x))
@@ -46,3 +47,24 @@ def test_same_function_without_the_overflow(form, value, slope):
         assert slope is None or actual[1] == pytest.approx(slope(x), abs=1e-10)
 
     agrees()
+
+
+@given(st.floats(-800, 800) | st.just(0.0), st.floats(-800, 800) | st.just(0.0))
+def test_logaddexp_and_its_derivatives(a, b):
+    with jax.enable_x64(True):
+        value, slope = jax.value_and_grad(logaddexp)(a, b)
+        curvature = jax.grad(jax.grad(logaddexp))(a, b)
+        assert float(value) == pytest.approx(np.logaddexp(a, b), rel=1e-14, abs=1e-15)
+        assert float(slope) == pytest.approx(expit(a - b), rel=1e-13, abs=1e-300)
+        assert float(curvature) == pytest.approx(expit(a - b) * expit(b - a), rel=1e-13, abs=1e-300)
+        assert logaddexp(-np.inf, -np.inf) == -np.inf and np.isnan(logaddexp(np.nan, b))
+
+
+def test_only_jaxs_own_logaddexp_is_exchanged():
+    @jax.custom_jvp
+    def logaddexp(a, b):
+        return a * b
+
+    logaddexp.defjvps(lambda t, _, a, b: t * b, lambda t, _, a, b: t * a)
+    assert "custom_jvp" not in str(jax.make_jaxpr(with_safe_logarithms(jax.nn.softplus))(1.0))
+    assert with_safe_logarithms(lambda x: logaddexp(x, x))(3.0) == 9

@@ -191,3 +191,11 @@ def test_minimize_with_a_flat_direction(tol):
     assert float(found.objective) == pytest.approx(
         jl.fit(jl.softmax, X, CLASSES, intercept=False).objective, rel=tol
     )
+
+
+def test_no_batch_of_matrices_reaches_lapack():
+    """Two such calls at once can deadlock jaxlib's threads."""
+    slopes = jax.vmap(jax.grad(lambda y: jl.fit(jl.ridge(), X, y, weights=y**2).coef[0]))
+    text = jax.jit(slopes).lower(np.ones((3, 200))).as_text()
+    calls = [line for line in text.splitlines() if "custom_call @lapack" in line]
+    assert len(calls) >= 3 and not any("tensor<3x" in line for line in calls)
