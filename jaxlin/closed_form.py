@@ -17,6 +17,7 @@ __all__ = ["Discriminant", "Regression", "lda", "ols", "ridge"]
 
 Floats = NDArray[np.float64]
 
+PANEL_ROWS = 1024  # factorised at a time, within the cache
 RANK_TOLERANCE = 1e-13  # for singular values, once each column has unit norm before centring
 
 
@@ -84,12 +85,12 @@ def ridge(
     X, schema, w = _read(X, weights, bool(intercept))
     y = checks.per_row("y", checks.as_numbers("y", y), len(X)).astype(float, copy=False)
     checks.require_finite("y", y, w)
-    X, targets, w = X[w > 0], y.reshape(len(y), -1)[w > 0], w[w > 0]
+    live = checks.live_rows(w)
+    X, targets, w = X[live], y.reshape(len(y), -1)[live], w[live]
     root = np.sqrt(w)[:, None]
-    size = np.linalg.norm(root * X, axis=0)
     x_mean, y_mean = (_mean(a, w) * bool(intercept) for a in (X, targets))
     A, b = root * (X - x_mean), root * (targets - y_mean)
-    coef = _ridge(A, b, lam) if lam else _least_squares(A, b, size)
+    coef = _ridge(A, b, lam) if lam else _least_squares(A, b, np.linalg.norm(root * X, axis=0))
     constant = y_mean - x_mean @ coef
     if y.ndim == 1:
         return Regression(coef[:, 0], float(constant[0]), schema)
@@ -159,8 +160,11 @@ def _ridge(A: Floats, b: Floats, lam: float) -> Floats:
     n, p = A.shape
     if p > n:  # the coefficients and the residuals over sqrt(lam) together have the least norm
         return _shortest(np.hstack([A, np.sqrt(lam) * np.eye(n)]), b)[:p]
-    q, r = np.linalg.qr(np.vstack([A, np.sqrt(lam) * np.eye(p)]))
-    return scipy.linalg.solve_triangular(r, q[:n].T @ b)
+    r = np.sqrt(lam) * np.eye(p, p + b.shape[1])  # b rides along, so Q is never formed
+    for first in range(0, n, step := max(PANEL_ROWS, 4 * r.shape[1])):
+        panel = np.hstack([A[first : first + step], b[first : first + step]])
+        r = np.linalg.qr(np.vstack([panel, r]), mode="r")[:p]
+    return scipy.linalg.solve_triangular(r[:, :p], r[:, p:])
 
 
 def _shortest(A: Floats, b: Floats) -> Floats:

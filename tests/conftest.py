@@ -2,7 +2,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxlin.fitting import choice
+from jaxlin.fitting import choice, quadratic
 
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -22,6 +22,7 @@ settings.load_profile("jaxlin")
 @pytest.fixture(params=["compiled", "host"])
 def either_loop(request, monkeypatch):
     """Run once as one compiled program, and once on the host as large problems are."""
+    monkeypatch.setattr(quadratic, "FIT_WORK", -1)  # so that a quadratic loss iterates too
     if request.param == "host":
         monkeypatch.setattr(choice, "COMPACT_WORK", 0)
 

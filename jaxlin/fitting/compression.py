@@ -15,7 +15,7 @@ from jaxlin.data.checks import live_rows
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.target import Target
 from jaxlin.models.loss import Loss
-from jaxlin.objectives.by_row import curvatures_at, slopes_at
+from jaxlin.objectives.by_row import derivatives_at
 from jaxlin.objectives.row_loss import RowLoss
 
 MAX_COLUMNS = 1500  # with more, the Gram matrix of a working set is usually far cheaper
@@ -32,9 +32,11 @@ class Compression(NamedTuple):
     """It has the same objective, with the intercept minimised out."""
     intercept: Array
     """The best intercept is ``intercept[:-1] @ coef + intercept[-1]``."""
+    constant: float
+    """What its objective has beyond half the sum of its squared residuals, and the penalty."""
 
 
-def compressed(problem: Problem) -> Compression | None:
+def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compression | None:
     """For one target. None unless it is both exact and worth while."""
     (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
     y, weights, offset = problem.observed.map(lambda values: values[live])
@@ -47,31 +49,41 @@ def compressed(problem: Problem) -> Compression | None:
         return None
     weights = np.ones(len(y)) if weights is None else weights
     eta = np.zeros(len(y)) if offset is None else offset
-    curvatures = weights * curvatures_at(loss, eta, y)
+    values, slopes, bends = derivatives_at(loss, eta, y)
+    curvatures = weights * bends
     if not curvatures.min() > 0:
         return None
-    level = problem.intercept * -(weights @ slopes_at(loss, eta, y)[1]) / curvatures.sum()
-    values, slopes = slopes_at(loss, eta + level, y)
+    level = problem.intercept * -(weights @ slopes) / curvatures.sum()
+    before = weights @ values
+    total, slopes = before - level**2 * curvatures.sum() / 2, slopes + level * bends
+    if not abs(total) > 0.01 * abs(before):  # that has cancelled, so it is found afresh
+        values, slopes, _ = derivatives_at(loss, eta + level, y)
+        total = weights @ values
     roots, residuals = np.zeros(n), np.zeros(n)
     roots[live], residuals[live] = np.sqrt(curvatures), weights * slopes / curvatures
-    sample = np.sort(problem.X[np.arange(n)[live][:: len(y) // 9 + 1]].astype(float), axis=0)
+    some = slice(None, None, len(y) // 9 + 1)
+    sample = np.sort(
+        problem.X[some if isinstance(live, slice) else live[some]].astype(float), axis=0
+    )
     centre = problem.intercept * sample[len(sample) // 2]
 
     gram, first = _gram(problem.X, centre, residuals, roots), 1 - problem.intercept
     kept = first + np.flatnonzero(gram.diagonal()[first:] != 0)  # a constant column has no square
     unit = gram.diagonal()[kept] ** -0.5
     upper, failed = lapack.dpotrf(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
-    if failed or p + 1 not in kept[1:] or not upper.diagonal().min() ** 2 > LEAST_PIVOT:
+    if failed or p + 1 not in kept[1:] or not upper.diagonal().min() ** 2 > least_pivot:
         return None
     factor = np.zeros((len(kept), p + 2))
     factor[:, kept] = upper / unit
     rows, intercept = factor[int(problem.intercept) :], np.zeros(p + 1)
     if problem.intercept:
         intercept = np.append(-centre, level) - factor[0, 1:] / factor[0, 0]
-    constant = (weights @ values - gram[-1, -1] / 2) / len(rows)
-    parabola = RowLoss(Loss(_parabola, "parabola", settings=(constant,), pure=True), ())
+    constant = total - gram[-1, -1] / 2
+    parabola = RowLoss(Loss(_parabola, "parabola", settings=(constant / len(rows),), pure=True), ())
     X, target = np.ascontiguousarray(rows[:, 1:-1]), Target(parabola, -rows[:, -1])
-    return Compression(Problem(X, target, None, None, problem.penalty, False, False), intercept)
+    return Compression(
+        Problem(X, target, None, None, problem.penalty, False, False), intercept, constant
+    )
 
 
 def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
@@ -80,7 +92,7 @@ def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
     step = max(512, PANEL_ELEMENTS // p)
 
     def lane(first: int, stop: int) -> Array:
-        buffer = np.empty((step, p + 2), order="F" if X.flags.f_contiguous else "C")
+        buffer = np.empty((min(step, n), p + 2), order="F" if X.flags.f_contiguous else "C")
         total = np.zeros((p + 2, p + 2))
         for start in range(first, stop, step):
             rows = slice(start, min(start + step, stop))

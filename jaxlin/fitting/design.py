@@ -60,10 +60,6 @@ class Design(Coordinates):
         return self.shape.intercept
 
     @property
-    def is_penalised(self) -> bool:
-        return any(np.any(term.strength) for term in self.penalty.terms)
-
-    @property
     def dense(self) -> bool:
         return prefers_dense(
             self.n, self.matrix.X.shape[1] + self.ones, self.shape.rows, self.penalty

@@ -114,8 +114,8 @@ class ManyWeights:
         self._x = objective.centred(design.inward(answer.coef, answer.intercept))
         self._objective = objective.replace(rows=None, rare=None, unevenness=None)
         self._coordinates = design.plain
-        self._restandardized = problem.standardize and design.is_penalised
-        rough = answer.worst.solution.newton.pivot > 1e3 * ROUGH_PIVOT
+        self._restandardized = problem.standardize and design.penalty.has_strength
+        rough = 1e3 * ROUGH_PIVOT < answer.worst.solution.newton.pivot < np.inf
         self._pass = _Pass(objective.loss, np.float32 if rough else np.float64)
         self._least_pivot = 10 * ROUGH_PIVOT if rough else ILL_CONDITIONED
         self.lanes = max(

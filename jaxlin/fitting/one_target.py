@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
         design = self.design
         if design is None:
             return self.known_rank
-        if design.is_penalised:
+        if design.penalty.has_strength:
             return None
         if design.dependence is not None:
             return len(design.dependence.kept)
@@ -92,7 +92,7 @@ def fit_target(
     n, p = design.n, design.matrix.X.shape[1]
     if not design.penalty.is_ridge or not p or design.dependence is not None:
         return attempt(design, 0.0)  # any other penalty is tied to the columns as they are
-    surely_dependent = p + design.intercept > n and not design.is_penalised
+    surely_dependent = p + design.intercept > n and not design.penalty.has_strength
     if not is_newton:
         fitted = attempt(design, 0.0)
         converged = fitted.solution.status is Status.CONVERGED

@@ -11,7 +11,8 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.data.frames import Schema
 from jaxlin.data.matrix import Matrix
-from jaxlin.fitting import choice
+from jaxlin.fitting import choice, quadratic
+from jaxlin.fitting.compression import compressed
 from jaxlin.fitting.design import Design
 from jaxlin.fitting.many_targets import fit_together
 from jaxlin.fitting.one_target import Fitted, fit_target
@@ -24,7 +25,8 @@ from jaxlin.fitting.target import Target
 from jaxlin.models.model import Model
 from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.solve import History, Options, Request
+from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.solvers.solve import History, Options, Request, Solution
 
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
 COLLAPSE_ROWS = 50_000  # the most that are searched for a collapsed scale
@@ -86,6 +88,8 @@ def solve_problem(problem: Problem, solver: Solver | None, request: Request) -> 
 
 
 def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
+    if named is None and request.is_default and (answer := _solve_exactly(problem, request)):
+        return answer
     solver = choice.for_kinks(problem, named)
     if problem.shape.learned or (solver is not None and solver.finds_kinks):
         return _solve_selected(problem, solver, request)
@@ -97,6 +101,20 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
     if failed and named is None and (solver := choice.for_kinks(problem, None, len(problem.X))):
         return _solve_selected(problem, solver, request)  # the kinks were in only a few rows
     return answer
+
+
+def _solve_exactly(problem: Problem, request: Request) -> Answer | None:
+    """For a quadratic loss, Newton's first step is the answer."""
+    if not (quadratic.suits_fit(problem) and (small := compressed(problem, quadratic.FIT_PIVOT))):
+        return None
+    if (found := quadratic.solve_exactly(problem, small, np.ones(1))) is None:
+        return None
+    x, solver = found.coef[0], choice.exact_newton(problem.penalty)
+    numbers = float(found.objective[0]), Status.CONVERGED, 1, float(found.optimality[0])
+    solution = Solution(x, *numbers, None, NewtonStep.unknown(x))
+    rank = None if problem.penalty.has_strength else len(x)
+    fitted = Fitted(found.coef, found.intercept, solution, None, rank)
+    return Answer.of([fitted], solver, request.options(solver))
 
 
 def _solve_selected(problem: Problem, named: Solver | None, request: Request) -> Answer:

@@ -27,7 +27,7 @@ LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as N
 def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
     """For one target."""
     fitted = _fit(problem, solver, options)
-    unpenalised = not any(np.any(term.strength) for term in problem.penalty.terms)
+    unpenalised = not problem.penalty.has_strength
     if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
         return fitted
     if fitted.solution.newton.pivot >= ILL_CONDITIONED:

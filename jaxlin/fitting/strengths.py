@@ -1,6 +1,7 @@
 """Fits at a falling sequence of multiples of the penalty, each started from those before."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
-from jaxlin.fitting import choice, grid
-from jaxlin.fitting.compression import compressed
+from jaxlin.fitting import choice, grid, quadratic
+from jaxlin.fitting.compression import Compression, compressed
 from jaxlin.fitting.many_starts import robust_start
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
@@ -87,7 +88,9 @@ class Strengths:
         self.problem = self._reduction.problem if self._reduction else problem
         self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
         self._targets = self.problem.each_target()
-        prepare = functools.partial(_prepare, self._targets, self._in_windows, kinked)
+        compress = functools.partial(_compress, self._targets, self._in_windows)
+        self._compressed = functools.lru_cache(1)(compress)
+        prepare = functools.partial(_prepare, self._targets, self._compressed, kinked)
         self._prepared = functools.lru_cache(1)(prepare)
 
     def default_range(self) -> tuple[float, float]:
@@ -103,8 +106,9 @@ class Strengths:
         table = Table.blank(len(falling), problem.target.rows, problem.shape.p)
         alone = np.ones(len(falling), bool)
         targets, positive = range(len(self._targets)), falling[falling > 0]
-        if self._in_windows and all(
-            self._solve_in_windows(k, positive, table, bar) for k in targets
+        if self._solve_exactly(positive, table, bar) or (
+            self._in_windows
+            and all(self._solve_in_windows(k, positive, table, bar) for k in targets)
         ):
             # A single fit can find better coordinates, unless a kink ties it to the columns.
             alone = (falling == 0) | (problem.penalty.is_ridge & (table.status > 0))
@@ -131,6 +135,18 @@ class Strengths:
         return table._replace(
             coef=coef, intercept=learned.settled(intercept) if learned else intercept
         )
+
+    def _solve_exactly(self, lams: Array, table: Table, bar: Progress) -> bool:
+        wanted = len(lams) and self._request.is_default and quadratic.suits_path(self.problem)
+        compression = self._compressed(0) if wanted else None
+        found = compression and quadratic.solve_exactly(self.problem, compression, lams)
+        if not found:
+            return False
+        own = slice(len(lams))
+        table.coef[own, 0], table.intercept[own, 0], table.objective[own] = found[:3]
+        table.optimality[own], table.n_iter[own] = found.optimality, 1
+        bar.advance(len(lams))
+        return True
 
     def _solve_in_windows(self, target: int, lams: Array, table: Table, bar: Progress) -> bool:
         """False if even the empty model has no minimum to start from."""
@@ -159,9 +175,15 @@ class Strengths:
         return True
 
 
-def _prepare(targets: list[Problem], compress: bool, kinked: bool, target: int) -> _Prepared:
+def _compress(targets: list[Problem], wanted: bool, target: int) -> Compression | None:
+    return compressed(targets[target]) if wanted else None
+
+
+def _prepare(
+    targets: list[Problem], compress: Callable[[int], Compression | None], kinked: bool, target: int
+) -> _Prepared:
     problem = targets[target]
-    if compress and (compression := compressed(problem)):
+    if compression := compress(target):
         selection = Selection(compression.problem, declared_parts(problem, intercept=False))
         return _Prepared(selection, empty_fit(selection, 1.0), compression.intercept)
     selection = Selection(problem, kinked=kinked)

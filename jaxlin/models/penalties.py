@@ -132,6 +132,10 @@ class Penalty(Record):
         return Penalty(tuple(term for term in self.terms if not term.smooth))
 
     @property
+    def has_strength(self) -> bool:
+        return any(np.any(term.strength) for term in self.terms)
+
+    @property
     def is_ridge(self) -> bool:
         """Whether all that has any effect is ``l2``, which allows a change of coordinates."""
         others = [term for term in self.terms if not isinstance(term, L2)]

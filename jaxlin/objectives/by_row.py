@@ -31,6 +31,11 @@ def curvatures_at(loss: RowLoss, eta: Array, y: Array) -> Array:
     return in_launches(_curvatures, math.prod(loss.shape) ** 2 // 4 + 1, loss, eta, y)[0]
 
 
+def derivatives_at(loss: RowLoss, eta: Array, y: Array) -> list[Array]:
+    """The value, slope and curvature of each row, in one go."""
+    return in_launches(_derivatives, 4, loss, eta, y)
+
+
 def in_launches(kernel: Any, cost: int, loss: RowLoss, eta: Array, y: Array) -> list[Array]:
     """Every launch has the same shape, so that no number of rows compiles anything."""
     block = 2 ** max(0, int(math.log2(CAPACITY / BLOCKS / cost)))
@@ -72,6 +77,10 @@ def by_blocks(function: Callable[..., Any], eta: Array, y: Array, count: Array) 
 
 def _slopes(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
     return by_blocks(loss.__call__, eta, y, count)
+
+
+def _derivatives(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
+    return by_blocks(lambda eta, y: (*loss(eta, y), loss.curvature(eta, y)), eta, y, count)
 
 
 def _curvatures(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:

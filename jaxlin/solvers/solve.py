@@ -39,6 +39,10 @@ class Request(NamedTuple):
     history: bool
     progress: bool | None
 
+    @property
+    def is_default(self) -> bool:
+        return self.tol is None and self.max_iter is None and not self.history
+
     def options(self, solver: Solver) -> Options:
         tol, max_iter = self.tol, self.max_iter
         return Options(

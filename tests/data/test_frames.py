@@ -107,8 +107,8 @@ def test_rows_without_weight_add_no_level(Frame):
     assert_close(fit, jl.closed_form.ols(CODED[2:], Y[2:]))
 
 
-def test_too_many_dummy_columns_are_refused():
+def test_too_many_dense_dummy_columns_are_refused():
     n = 200_000
     frame = pl.DataFrame({"shop": (np.arange(n) % 4000).astype(str)})
     with pytest.raises(ValueError, match=r"limit.*'shop'"):
-        jl.fit(jl.ridge(), frame, np.zeros(n))
+        jl.closed_form.ols(frame, np.zeros(n))

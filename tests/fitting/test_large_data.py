@@ -1,6 +1,7 @@
 """Samples, float32 Hessians, tiles and threads never cost the answer."""
 
 import contextlib
+import gc
 import signal
 import subprocess
 import sys
@@ -111,3 +112,29 @@ def test_ctrl_c_stops_an_endless_fit():
             assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
+
+
+def test_many_row_counts_and_lambdas_neither_compile_nor_accumulate(compilations):
+    X, y = data("binary", 600)
+
+    def loop(first):
+        for k in range(first, first + 100):
+            jl.fit(
+                lambda eta, y, k=k: (1 + 1 / k) * jl.logistic01(eta, y), X[: 200 + k], y[: 200 + k]
+            )
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = loop(1)
+    compilations.clear()
+    assert loop(101) < before + 500
+    assert not compilations
+
+
+def test_new_lengths_of_long_columns_soon_stop_compiling(compilations):
+    X, y = data("binary", 80_000, 33)
+    for k in range(7):
+        compilations.clear()
+        fit = jl.fit(jl.logistic01, np.asfortranarray(X[100 * k :]), y[100 * k :])
+    assert not compilations
+    assert logistic_error(fit, X[600:], y[600:]) < 1e-6

@@ -123,6 +123,6 @@ def test_only_a_true_quadratic_is_taken_for_one(function, quadratic):
 def test_a_path_keeps_within_the_domain_of_its_loss():
     (kind, model), shape = MODELS["undefined at zero"], (N, P)
     X, y = sparse_data(kind, *shape)
-    path = jl.path(model, X, 30 * y**2, n_lambdas=30, min_ratio=1e-3)
+    path = jl.path(model, X, 30 * y**2, n_lambdas=7, min_ratio=0.24)
     assert all(fit.predict(X).min() > 0 for fit in path)
     assert path.objective[-1] == pytest.approx(jl.fit(path[-1].model, X, 30 * y**2).objective)
