@@ -50,3 +50,7 @@ def test_the_conversion_of_strengths_to_scikit_learn_and_glum():
         (jl.poisson + jl.l1(a) + jl.l2(b), glum(alpha=(a + 2 * b) / n, family="poisson")),
     ]:
         assert_close(jl.fit(ours, X, y).coef, theirs.fit(X, y).coef_.ravel(), 1e-6)
+
+
+def test_the_reference_has_every_public_name():
+    assert set(jl.__all__) <= set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text()))

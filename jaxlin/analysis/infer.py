@@ -143,7 +143,7 @@ def infer(
     model = as_model(model)
     problem, schema, response = read_problem(
         model,
-        Data(X, y, weights, offset, intercept, standardize, None if starts is None else "starts"),
+        Data(X, y, weights, offset, intercept, standardize, choice.dense_for(X, solver, starts)),
     )
     kind, clusters = _read_kind(model, cov, cluster), read_clusters(cluster, problem)
     _require_smooth(model, problem)

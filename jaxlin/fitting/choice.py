@@ -83,6 +83,14 @@ def samples_rows(solver: Solver) -> bool:
     return isinstance(solver, SampledNewton) or solver.takes_batches
 
 
+def dense_for(X: Any, solver: Any, starts: int | None) -> str | None:
+    """What a sparse X would not serve as well. A frame can be coded either way."""
+    if starts is not None:
+        return "starts"
+    textbook = isinstance(solver, Solver) and (samples_rows(solver) or solver.user_units)
+    return repr(solver) if textbook and hasattr(X, "columns") else None
+
+
 def require_unsampled(solver: Solver) -> None:
     if samples_rows(solver):
         raise ValueError(

@@ -123,7 +123,7 @@ def _fit_concrete(
         except NeedsArray:
             if not can_be_array(data, mesh):
                 raise
-    read = read_problem(model, data._replace(dense_for=None if starts is None else "starts"))
+    read = read_problem(model, data._replace(dense_for=choice.dense_for(data.X, solver, starts)))
     return fit_problem(model, *read, solver, request, init, starts, seed)
 
 
