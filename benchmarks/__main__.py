@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +154,7 @@ def main() -> None:
     parser.add_argument(
         "--rematch", action="store_true", help="run only the peer that was fastest in --json's file"
     )
+    parser.add_argument("--peer", action="append", help="run only the peers named so")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this image")
     args = parser.parse_args()
     keys = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(MAIN)
@@ -166,6 +168,8 @@ def main() -> None:
         homes[module] = next((p for p in pythons if version(p, module) is not None), None)
     results = json.loads(args.json.read_text()) if args.json and args.json.exists() else {}
     for key in keys:
+        if args.peer:
+            WORKLOADS[key] = replace(WORKLOADS[key], peers=tuple(args.peer))
         results[key] = race(key, ours, homes, results.get(key) if args.rematch else None)
         print(report.details(key, results[key]), flush=True)
         if args.json:

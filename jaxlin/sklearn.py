@@ -108,8 +108,8 @@ class Regressor(RegressorMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags, loss = super().__sklearn_tags__(), as_model(self.model or self._default).loss
-        tags.target_tags.multi_output = loss.params is None and loss.outputs is None
         tags.target_tags.positive_only = loss.support is not None and loss.support[0] >= 0
+        tags.target_tags.multi_output = (loss.params, loss.outputs, loss.support) == (None,) * 3
         return tags
 
 
@@ -152,13 +152,9 @@ class Classifier(ClassifierMixin, _Estimator):
         assert classes is not None
         self._order = np.argsort(classes)
         self.classes_ = classes[self._order]
-        rows = np.vstack(
-            [
-                self._linear(np.atleast_2d(np.concatenate([each.coef, [each.intercept]]).T).T).T
-                for each in self.fits_
-            ]
-        )
-        self.coef_, self.intercept_ = rows[:, :-1], rows[:, -1]
+        tables = (np.concatenate([each.coef, [each.intercept]]) for each in self.fits_)
+        table = np.hstack([self._linear(each.reshape(len(each), -1)) for each in tables])
+        self.coef_, self.intercept_ = table[:-1].T, table[-1]
         self.n_iter_ = np.array([max(1, each.n_iter) for each in self.fits_])
         return self
 

@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,7 @@ from jaxlin.fitting import choice, quadratic
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(50_000)  # tracing makes many objects, and the default spends long looking at them
 
 settings.register_profile(
     "jaxlin",

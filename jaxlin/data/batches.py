@@ -45,9 +45,14 @@ class Batches:
             elif isinstance(block, tuple | list) and 2 <= len(block) <= len(Part._fields):
                 yield Part(*block)
             else:
+                found = (
+                    f"has {list(block)}"
+                    if isinstance(block, Mapping)
+                    else f"is a {type(block).__name__}"
+                )
                 raise TypeError(
                     "each block must be (X, y), (X, y, weights) or (X, y, weights, offset), or a "
-                    f"dict with those keys, but one is a {type(block).__name__}"
+                    f"dict with those keys, but one {found}"
                 )
 
 

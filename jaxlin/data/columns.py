@@ -8,7 +8,7 @@ import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, namespace
 from jaxlin.data.block import Frame
 from jaxlin.data.checks import require_finite
 from jaxlin.data.matrix import COMPACT_ELEMENTS, Matrix
@@ -24,6 +24,11 @@ class Moments(NamedTuple):
     sd: Array
     rare: Array | None = None
     """Marks the columns that vary, but in hardly any rows of the sample. None if there are none."""
+
+    @property
+    def units(self) -> Array:
+        """What ``standardize`` divides each column by."""
+        return namespace(self.sd).where(self.sd > 0, self.sd, 1.0)
 
 
 def column_moments(matrix: Matrix, weights: NDArray[Any] | None, *, exact: bool) -> Moments:
@@ -90,7 +95,7 @@ def column_sums(batch: Batch) -> tuple[Array, Array]:
 
 def moments_from_sums(rough: Moments, sums: Callable[[Frame], Any]) -> Moments:
     """From the :func:`column_sums` of all rows, about rough moments so that nothing cancels."""
-    scale = np.where(rough.sd > 0, rough.sd, 1.0)
+    scale = rough.units
     first, second = sums(Frame(rough.mean, 1 / scale, intercept=True))
     shift, square = first[:-1] / first[-1], second[:-1] / first[-1]
     return Moments(rough.mean + scale * shift, scale * np.sqrt(abs(square - shift**2)))

@@ -143,12 +143,26 @@ def encode_in_order(
     return np.argsort(order)[coded], Coding.of(coding.classes[order], coding.codes)
 
 
+def common_order(orders: list[list[Any]], labels: list[Any]) -> list[Any] | None:
+    """The longest of several declared orders, which has to hold the others and all the labels."""
+    if not orders:
+        return None
+    longest = max(orders, key=len)
+    agree = all([label for label in longest if label in order] == order for order in orders)
+    if not (agree and set(labels) <= set(longest)):
+        raise ValueError(
+            f"the parts of y declare different orders, {orders}; give all the same one"
+        )
+    return longest
+
+
 class LabelBook:
     """Numbers the labels of data that come in blocks, in the order in which they first appear."""
 
     def __init__(self) -> None:
         self.numbers: dict[Any, int] = {}
-        self.order: list[Any] | None = None
+        self.orders: list[list[Any]] = []
+        """The distinct ones that blocks have declared."""
 
     def numbered(self, y: NDArray[Any]) -> NDArray[np.float64]:
         if not len(y):

@@ -105,7 +105,9 @@ class Source:
                 live_rows(weights),
             )
             require_labels(labels, weights)
-            self.book.order = self.book.order or declared_order(part.y)
+            order = declared_order(part.y) if loss.labels == "ordered" else None
+            if order and order not in self.book.orders:
+                self.book.orders.append(order)
             y[live] = self.book.numbered(labels[live])
         if offset is not None:
             offset = as_numbers("offset", offset).astype(float, copy=False)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
 from jaxlin.data.frames import merged_levels, schema_of
+from jaxlin.data.labels import common_order
 from jaxlin.data.rows import Observed
 from jaxlin.data.source import Source, Tally
 from jaxlin.fitting.prediction import Response
@@ -95,7 +96,7 @@ def _report(source: Source, request: Any) -> dict[str, Any]:
         ],
         "model and options": [repr(request[0]), zlib.crc32(b"".join(numbers))],
     }
-    labels = {"labels": list(source.book.numbers), "order": source.book.order}
+    labels = {"labels": list(source.book.numbers), "orders": source.book.orders}
     return {"tally": tally, "y": _probes(y), "offset": _probes(offset), "same": same, **labels}
 
 
@@ -111,13 +112,10 @@ def _target(model: Model, reports: list[dict[str, Any]], n: int) -> Target:
         y = np.array([row for report in reports for row in report["y"]])
         return read_target(model.loss, y, len(y), None)
     labels = list(dict.fromkeys(label for report in reports for label in report["labels"]))
-    y = np.resize(
-        np.array(labels, object if len({isinstance(a, str) for a in labels}) > 1 else None),
-        min(n, 5 * len(labels) + 100),
-    )
-    return read_target(
-        model.loss, y, len(y), None, next((r["order"] for r in reports if r["order"]), None)
-    )
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    y = np.resize(np.array(labels, object if mixed else None), min(n, 5 * len(labels) + 100))
+    order = common_order([order for report in reports for order in report["orders"]], labels)
+    return read_target(model.loss, y, len(y), None, order)
 
 
 def _require_same(subject: str, values: list[Any]) -> None:

@@ -94,7 +94,7 @@ def dense_for(X: Any, solver: Any, starts: int | None) -> str | None:
 def require_unsampled(solver: Solver) -> None:
     if samples_rows(solver):
         raise ValueError(
-            f"{solver} samples rows, so it cannot take a sparse X or learn a loss's params; use "
+            f"{solver} samples rows, so it cannot learn a loss's params or take a sparse X; use "
             "jl.Newton()"
         )
 

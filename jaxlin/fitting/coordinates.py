@@ -45,7 +45,7 @@ class Coordinates(Record):
     ) -> Self:
         """For columns with these moments, in rows whose weights add up to ``weight``."""
         (mean, sd, _), xp = moments, namespace(moments.sd)
-        units = xp.where(sd > 0, sd, 1.0) if standardize else 1.0
+        units = moments.units if standardize else 1.0
         unscaled = penalty_parts(penalty, shape, units)
         centre, scale = (mean, sd) if shape.intercept else (0 * mean, xp.hypot(mean, sd))
         if unscaled.smooth is not None:  # a ridge adds curvature just as a column's spread does

@@ -55,6 +55,11 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
             f"{name} found no lower point at iteration {n_iter}, with {reached}. {kink}, "
             "as can a tol below what rounding allows."
         )
+    if solution.optimality <= options.tol and solution.newton.pivot < SINGULAR:
+        return (
+            f"{name} stopped at max_iter={options.max_iter}, with a Hessian too nearly singular to "
+            "show whether this is the minimum. Drop or combine columns that are nearly dependent."
+        )
     if solver.user_units:
         remedy = "Raise max_iter, use precondition=True, or leave the choice of solver to jaxlin."
     else:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.linalg
 
@@ -22,7 +23,7 @@ from jaxlin.fitting.many_starts import is_residual_like, robust_start
 from jaxlin.fitting.one_target import fit_target
 from jaxlin.fitting.problem import Data
 from jaxlin.fitting.results import Fit
-from jaxlin.fitting.routes import Answer, checked_for_collapse, solve_problem
+from jaxlin.fitting.routes import Answer, is_collapsed, may_collapse, solve_problem
 from jaxlin.fitting.starts import read_start
 from jaxlin.models.model import Model
 from jaxlin.models.penalties import Penalty
@@ -55,23 +56,16 @@ def as_source(
         return Stream(X, model.loss, progress)
     if mesh is not None or is_on_devices(X):
         return Shards(given, mesh, model.loss)
-    mapped = isinstance(X, np.memmap) and X.ndim == 2 and X.nbytes > STREAMED_BYTES
-    if (
-        mapped
-        and not getattr(solver, "prefers_trace", False)
-        and prefers_dense(len(X), X.shape[1], 1, Penalty())
-        and len(X) > X.shape[1]
-    ):
-        return Stream(Mapped(given), model.loss, progress)
-    return None
+    if not isinstance(X, np.memmap) or X.ndim != 2 or X.nbytes <= STREAMED_BYTES:
+        return None
+    (n, p), whole = X.shape, getattr(solver, "prefers_trace", False)
+    streams = n > p and prefers_dense(n, p, 1, Penalty()) and not whole
+    return Stream(Mapped(given), model.loss, progress) if streams else None
 
 
 def can_be_array(data: Data, mesh: Any) -> bool:
-    return (
-        mesh is None
-        and not isinstance(data.X, Batches)
-        and getattr(data.X, "is_fully_addressable", True)
-    )
+    local = getattr(data.X, "is_fully_addressable", True)
+    return local and mesh is None and not isinstance(data.X, Batches)
 
 
 class SourceDesign(Design):
@@ -79,6 +73,15 @@ class SourceDesign(Design):
 
     source: Any = None
     tally: Any = None
+
+    @staticmethod
+    def of_census(source: Source, census: Census, centre: Array, rare: Array) -> "SourceDesign":
+        problem, tally = census.problem, census.tally
+        matrix = Matrix(np.ascontiguousarray(problem.X), compact=False)
+        own: dict[str, Any] = {"matrix": matrix, "weights": None, "n": tally.n, "rare": rare}
+        own |= {"total": tally.weight, "source": source, "tally": tally}
+        model = problem.penalty, problem.shape, problem.standardize
+        return SourceDesign.suiting(Moments(centre, tally.sd), tally.weight, *model, **own)
 
     def _factor(self) -> Array:
         hosts, width = self.source.hosts, self.shape.p + self.intercept
@@ -108,7 +111,8 @@ def fit_source(
 ) -> tuple[Fit, Answer]:
     if starts is not None:
         raise NeedsArray(f"starts cannot be used with {source.name}; pass each start as init")
-    with np.errstate(all="ignore"), single_threaded_blas():
+    # Each launch is on one device, whatever mesh the caller has set.
+    with np.errstate(all="ignore"), single_threaded_blas(), jax.set_mesh(None):
         census = take_census(
             model, source, data, (request.tol, request.max_iter, init is None, named)
         )
@@ -117,37 +121,11 @@ def fit_source(
         options = request.options(solver)
         advice = hosts.gather(lambda: _advice(source, census, named, init))[census.largest]
         centre, rare, start = (None if each is None else np.array(each) for each in advice)
-
-        tally, matrix = census.tally, Matrix(np.ascontiguousarray(problem.X), compact=False)
-        own: dict[str, Any] = {
-            "matrix": matrix,
-            "weights": None,
-            "n": tally.n,
-            "total": tally.weight,
-            "rare": rare,
-        }
-        design = SourceDesign.suiting(
-            *(
-                Moments(centre, tally.sd),
-                tally.weight,
-                problem.penalty,
-                problem.shape,
-                problem.standardize,
-            ),
-            **own,
-            source=source,
-            tally=tally,
-        )
-        target = problem.target
+        design, target = SourceDesign.of_census(source, census, centre, rare), problem.target
         fitted = fit_target(design, target.loss, target.y, problem.offset, start, solver, options)
-        if target.loss.shape and not target.loss.regular:
+        if may_collapse(target):
             sample = census.sample(source, START_ROWS)
-            own_status = (
-                checked_for_collapse(sample, fitted).solution.status
-                if len(sample.X)
-                else fitted.solution.status
-            )
-            if hosts.sum(np.array(1.0 * (own_status != fitted.solution.status))):
+            if hosts.sum(np.array(1.0 * (len(sample.X) and is_collapsed(sample, fitted)))):
                 fitted = fitted._replace(solution=fitted.solution.collapsed())
     answer = Answer.of([fitted], solver, options)
     return answer.result(target, model, source.schema, census.response), answer
@@ -157,9 +135,8 @@ def _solver(source: Source, census: Census, named: Solver | None) -> Solver:
     problem, shape = census.problem, census.problem.shape
     if named is not None:
         choice.require_able(named, problem.penalty, shape.size)
-    if (
-        kinked := choice.for_kinks(problem._replace(penalty=Penalty()), named)
-    ) and kinked.finds_kinks:
+    kinked = choice.for_kinks(problem._replace(penalty=Penalty()), named)
+    if kinked is not None and kinked.finds_kinks:
         raise NeedsArray(
             f"a loss with kinks cannot be fitted to {source.name}, since its solver keeps numbers "
             "for every row; use a smooth loss such as jl.huber"

@@ -23,6 +23,7 @@ from jaxlin.objectives.row_loss import RowLoss, row_loss
 
 BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
 BATCH_ELEMENTS = 2**22
+REACHES = 1, 1, 1, -2, 8, -8, 60, -60, 1e3, -1e3, 1e6  # of a signature's etas; saved files fix them
 
 
 class Response(Record):
@@ -62,9 +63,9 @@ class Response(Record):
 
     def signature(self) -> Array:
         """The loss and the mean at a few fixed points, by which a stored model is known again."""
-        own, size = self.suiting(np.zeros(0)), 4 * math.prod(self.loss.shape)
-        eta = 0.6 + 0.5 * np.sin(np.arange(size)).reshape(4, *self.loss.shape)
-        eta[-1] = -3 * eta[0]
+        own, size = self.suiting(np.zeros(0)), len(REACHES) * math.prod(self.loss.shape)
+        eta = 0.6 + 0.5 * np.sin(np.arange(size)).reshape(-1, *self.loss.shape)
+        eta = (eta.T * REACHES).T
         ys = np.ones((2, *self.y_shape)) if self.coding is None else self.coding.codes[:8]
         ys[0] *= self.coding is not None
         means = () if own.mean is None else call(_means, eta, own.mean)
@@ -72,7 +73,7 @@ class Response(Record):
 
     def matches(self, signature: Array) -> bool:
         own = self.signature()
-        return own.shape == signature.shape and np.allclose(own, signature, 1e-5, 1e-12, True)
+        return own.shape == signature.shape and np.allclose(own, signature, 1e-5, 1e-8, True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A snapshot cannot be pickled, so it is taken again and given back its numbers."""

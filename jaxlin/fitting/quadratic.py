@@ -19,7 +19,7 @@ from jaxlin.solvers.homotopy import homotopy
 EXACT = 1e-10  # the relative error that a solution may show, and still be taken
 FIT_WORK = 3e8  # rows times squared columns. With more, a sampled Hessian is quicker.
 FIT_COLUMNS, PATH_COLUMNS = 64, 300  # with l1, where each step of the homotopy costs their square
-FIT_PIVOT = 1e-4  # leaves a single fit about twelve digits
+FIT_PIVOT = 3e-3  # leaves a single fit about thirteen digits
 
 
 class Exact(NamedTuple):

@@ -38,8 +38,7 @@ class Reduction(Record):
         rows = np.arange(n)[live_rows(weights)]
         stretch = penalty.strength(L2, p) ** -0.5
         if standardize:
-            sd = exact_moments(X, rows, weights).sd
-            stretch /= np.where(sd > 0, sd, 1.0)
+            stretch /= exact_moments(X, rows, weights).units
         # An intercept absorbs any shift. One by a row, unlike the mean, keeps the rest independent.
         origin = X[rows[0]].astype(float) if intercept else np.zeros(p)
         rows = rows[int(intercept and len(rows) > 1) :]

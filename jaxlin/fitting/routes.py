@@ -126,18 +126,18 @@ def _solve_selected(problem: Problem, named: Solver | None, request: Request) ->
     return Answer.of(parts, solver, options)
 
 
-def checked_for_collapse(problem: Problem, fitted: Fitted) -> Fitted:
-    """One of several outputs may be a scale."""
-    target = problem.target
-    if not target.loss.shape or target.loss.regular or target.coding is not None:
-        return fitted
-    rows = problem.live
-    rows = rows[:: len(rows) // COLLAPSE_ROWS + 1]
-    eta = problem.X[rows] @ fitted.coef.T + fitted.intercept
-    eta += 0.0 if problem.offset is None else problem.offset[rows]
-    if fitted.solution.n_iter and has_collapsed(target.loss, eta.T, target.y[rows]):
-        return fitted._replace(solution=fitted.solution.collapsed())
-    return fitted
+def may_collapse(target: Target) -> bool:
+    """Whether one of several outputs may be a scale."""
+    return bool(target.loss.shape) and not target.loss.regular and target.coding is None
+
+
+def is_collapsed(problem: Problem, fitted: Fitted) -> bool:
+    sample = problem.on_rows((live := problem.live)[:: len(live) // COLLAPSE_ROWS + 1])
+    eta = sample.X @ fitted.coef.T + fitted.intercept
+    eta += 0.0 if sample.offset is None else sample.offset
+    return bool(fitted.solution.n_iter) and has_collapsed(
+        sample.target.loss, eta.T, sample.target.y
+    )
 
 
 def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> Answer:
@@ -161,6 +161,8 @@ def _solve_whole(problem: Problem, named: Solver | None, request: Request) -> An
                 done[k] = fit_target(
                     design, target.loss, y, each.offset, each.start, solver, options
                 )
-            parts.append(checked_for_collapse(each, done[k]))
+            if may_collapse(target) and is_collapsed(each, done[k]):
+                done[k] = done[k]._replace(solution=done[k].solution.collapsed())
+            parts.append(done[k])
             design = done[k].design or design  # keeps what was learnt about the columns
     return Answer.of(parts, solver, options)

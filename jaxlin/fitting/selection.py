@@ -22,10 +22,7 @@ from jaxlin.solvers.solutions import Solutions
 
 def declared_parts(problem: Problem, intercept: bool | None = None) -> Parts:
     """The penalty as a function of the user's coefficients, and of an intercept if there is one."""
-    units: Array = 1.0
-    if problem.standardize:
-        sd = problem.moments(exact=True).sd
-        units = np.where(sd > 0, sd, 1.0)
+    units = problem.moments(exact=True).units if problem.standardize else 1.0
     shape = problem.shape if intercept is None else problem.shape._replace(intercept=intercept)
     return penalty_parts(problem.penalty, shape, units)
 

@@ -22,6 +22,7 @@ CANDIDATE = 0.99  # a parameter under this much of the pressure that would move 
 RESERVE = 0.8  # and one under this much does if there is room to spare
 ROUGH_TOL = 300  # for a set that is likely to lack parameters: 3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
+WHOLE_ELEMENTS = 200_000  # a pass over fewer costs less than choosing a set
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
 
 
@@ -119,7 +120,9 @@ def takes_all(selection: Selection) -> bool:
         return True
     if selection.corners and size <= SIZES[1]:  # each round would start afresh
         return True
-    return bool(size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= 200_000))
+    return bool(
+        size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= WHOLE_ELEMENTS)
+    )
 
 
 def _choose(

@@ -151,6 +151,15 @@ def fit_from(contents: dict[str, Any], given: Model | None) -> Fit:
 
 def _loss(saved: dict[str, Any], given: Model | None) -> Loss:
     if given is not None:
+        if (
+            saved["builtin"]
+            and given.loss.pure
+            and given.loss.name == saved["name"]
+            and not np.allclose(given.loss.settings, saved["settings"], 1e-6, 0)
+        ):
+            raise WrongModel(
+                f"this fit's loss has the settings {saved['settings']}, unlike {given.loss}"
+            )
         return given.loss
     if not saved["builtin"]:
         raise WrongModel(

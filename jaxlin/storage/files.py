@@ -32,6 +32,8 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
 
     header = json.dumps({"format": FORMAT, "version": VERSION, **contents_of(fit)}, default=stored)
     target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written, since its folder does not exist")
     temporary = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with temporary.open("xb") as file:

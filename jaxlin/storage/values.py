@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import zoneinfo
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ def encoded(value: Any) -> Any:
         return {"bytes": value.hex()}
     if isinstance(value, decimal.Decimal):
         return {"decimal": str(value)}
+    if zone := getattr(getattr(value, "tzinfo", None), "key", None):
+        return {"zoned": [encoded(value.astimezone(datetime.UTC)), zone]}
     if isinstance(value, datetime.date) and not getattr(value, "nanosecond", 0):
         return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
     if type(value).__name__ == "Interval":
@@ -34,12 +37,16 @@ def decoded(value: Any) -> Any:
     ((kind, content),) = value.items()
     if kind == "tuple":
         return tuple(map(decoded, content))
+    if kind == "zoned":
+        return decoded(content[0]).astimezone(zoneinfo.ZoneInfo(content[1]))
     if kind == "interval":
         import pandas as pd  # only its own intervals need it
 
         left, right, closed = map(decoded, content)
-        ends = (pd.Timestamp(e) if isinstance(e, datetime.date) else e for e in (left, right))
-        return pd.Interval(*ends, closed)
+        if isinstance(left, datetime.datetime):  # the ends have to share a zone, if they have one
+            left, right = pd.Timestamp(left), pd.Timestamp(right)
+            right = right.tz_convert(left.tz) if left.tz else right
+        return pd.Interval(left, right, closed)
     readers: Any = {
         "bytes": bytes.fromhex,
         "decimal": decimal.Decimal,

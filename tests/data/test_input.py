@@ -118,7 +118,7 @@ def spoilt(array, value, where=7):
         ({"X": X[:0], "y": Y[:0]}, ValueError, "no rows"),
         ({"X": X[:, :0], "intercept": False}, ValueError, "no columns"),
         ({"X": [[1, 2], [3]]}, ValueError, "rectangular"),
-        ({"X": scipy.sparse.csr_array(X)}, TypeError, "sparse"),
+        ({"y": scipy.sparse.csr_array(X)}, TypeError, "sparse"),
         ({"y": Y[1:]}, ValueError, "y has 199 rows but X has 200"),
         ({"y": None}, TypeError, "y is None"),
         ({"y": spoilt(Y, np.nan)}, ValueError, "y has NaN at row 7"),

@@ -98,3 +98,10 @@ def test_the_example():
         [sys.executable, ROOT / "examples" / "multihost.py"], text=True, timeout=180
     )
     assert output.count("CONVERGED") == 2
+
+
+def test_under_a_mesh_that_the_caller_has_set():
+    with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
+        columns = jax.device_put(np.float32(X), PartitionSpec("rows"))
+        fit = jl.fit(jl.l1_logistic(30), columns, BINARY)
+    assert_close(fit, jl.fit(jl.l1_logistic(30), np.float32(X), BINARY), 1e-6)

@@ -205,3 +205,18 @@ def test_the_parquet_example(monkeypatch, capsys):
     assert found["fit"].feature_names == found["FEATURES"]
     assert_close(found["fit"].coef, found["TRUTH"], 0.03)
     assert "pass 2" in capsys.readouterr().err
+
+
+def test_blocks_may_declare_parts_of_one_order():
+    grades = np.array(["lo", "mid", "hi"])[np.digitize(Y, [-1, 1])]
+    upper = grades != "lo"
+
+    def ordered(first):
+        parts = (upper, first), (~upper, ["lo", "mid", "hi"])
+        return jl.Batches(
+            lambda: [(X[r], pd.Categorical(grades[r], c, ordered=True)) for r, c in parts]
+        )
+
+    assert jl.fit(jl.ordinal, ordered(["mid", "hi"])).classes.tolist() == ["lo", "mid", "hi"]
+    with pytest.raises(ValueError, match="different orders"):
+        jl.fit(jl.ordinal, ordered(["hi", "mid"]))

@@ -131,6 +131,7 @@ def test_the_sample_of_version_1():
     """It is an ordinal fit to a frame. The values here are read from its arrays with NumPy."""
     path = Path(__file__).with_name("version1.fit")
     fit, arrays = jl.load(path), np.load(path)
+    assert repr(jl.load(path, jl.ordinal)) == repr(fit)
     (saved,) = json.loads(arrays["fit.json"])["results"]
     coef, moves = (arrays[saved[name]["array"]] for name in ("coef", "moves"))
     thresholds = np.cumsum([np.log(0.5) + moves[0], np.log(4) * np.exp(moves[1])])
@@ -191,3 +192,16 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         jl.fit(jl.ridge(9), X, Y).save(saved)
     assert saved.read_bytes() == before and os.listdir(saved.parent) == ["fit"]
+
+
+def test_bins_that_span_a_change_of_clocks(tmp_path):
+    frame = pd.DataFrame({"when": pd.cut(pd.date_range("2020", periods=200, tz="US/Eastern"), 3)})
+    (fit := jl.fit(jl.ridge(), frame, Y)).save(tmp_path / "fit")
+    assert np.array_equal(jl.load(tmp_path / "fit").predict(frame), fit.predict(frame))
+
+
+def test_a_loss_that_differs_only_far_out_is_not_taken(tmp_path):
+    jl.fit(jl.huber(50), X, Y).save(tmp_path / "fit")
+    for other in jl.huber(500), lambda eta, y: jl.huber(500)(eta, y):
+        with pytest.raises(ValueError, match="settings"):
+            jl.load(tmp_path / "fit", other)
