@@ -11,7 +11,7 @@ HALF = np.uint64(32)
 
 def fingerprint(*arrays: Array) -> int:
     """Of float64 arrays with the same rows. Those of further rows add to it, modulo 2**64."""
-    tables = [array.reshape(len(array), -1).view(np.uint64) for array in arrays]
+    tables = [array.reshape(len(array), array[0].size).view(np.uint64) for array in arrays]
     rng, width = np.random.default_rng(0), sum(table.shape[1] for table in tables)
     keys = [rng.integers(2**64, size=table.shape[1], dtype=np.uint64) | 1 for table in tables]
 

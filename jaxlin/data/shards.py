@@ -48,7 +48,7 @@ class Shards(Source):
             raise TypeError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
         self._placed = mesh is None or (is_on_devices(given.X) and not given.X.is_fully_addressable)
         self.devices = list(
-            given.X.sharding.device_set if self._placed or mesh is None else mesh.devices.flat
+            given.X.sharding.device_set if mesh is None or self._placed else mesh.devices.flat
         )
         super().__init__(loss, Hosts(self.devices))
         self._given = given
@@ -78,18 +78,14 @@ class Shards(Source):
             observed = self._observed(given, len(table := as_table(given.X)))
             X = numeric(table, self.schema, observed.weights, self.name)
             self._X = list(map(jax.device_put, np.array_split(X, len(local)), local))
-        self._X = [X for X in self._X if len(X)] or [
-            jax.device_put(np.zeros((0, self._width())), local[0])
-        ]
+        none = np.zeros((0, (self._X or [given.X])[0].shape[1]))
+        self._X = [X for X in self._X if len(X)] or [jax.device_put(none, local[0])]
         self._weights = observed.weights
         edges = np.cumsum([0, *map(len, self._X)])
         self._observed_by_shard = [
             observed.map(lambda values, k=k: values[edges[k] : edges[k + 1]])  # type: ignore[misc]
             for k in range(len(self._X))
         ]
-
-    def _width(self) -> int:
-        return (self._X[0] if self._X else self._given.X).shape[1]
 
     def _tally(self, X: Array, observed: Observed) -> Tally:
         """One pass, about the moments of a few rows so that nothing cancels."""

@@ -59,11 +59,8 @@ class Stream(Source):
     def survey(self) -> Tally:
         tally, rng = None, np.random.default_rng(0)
         for X, observed in self._pass():
-            own = Tally.of(
-                len(X),
-                observed.weights,
-                *column_moments(Matrix(X, compact=False), observed.weights, exact=True)[:2],
-            )
+            mean, sd, _ = column_moments(Matrix(X, compact=False), observed.weights, exact=True)
+            own = Tally.of(len(X), observed.weights, mean, sd)
             if tally is None:
                 p = max(X.shape[1], 1)
                 size = min(SAMPLE_ROWS, SAMPLE_ELEMENTS // p)

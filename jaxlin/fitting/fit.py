@@ -96,10 +96,8 @@ def fit(
     if answer is None:
         choice.require_one_start(starts)
         result = traced_fit(model, data, solver, init, request, n_classes)
-    if (
-        n_classes is not None
-        and (found := 0 if result.classes is None else len(result.classes)) != n_classes
-    ):
+    found = 0 if result.response.coding is None else len(result.response.coding.labels)
+    if n_classes not in (None, found):
         raise ValueError(f"n_classes is {n_classes}, but y and the loss have {found}")
     if answer is not None:
         warn_of(answer, result.feature_names)

@@ -93,7 +93,8 @@ class Response(Record):
 
         staged = function and stage(mean, np.zeros(row.shape), traced=traced)
         row, staged = jax.tree.map(lambda a: namespace(a).array(a), (row, staged))
-        return self.replace(loss=row, mean=staged, x64=not traced or jax.config.jax_enable_x64)
+        x64 = not traced or jax.dtypes.canonicalize_dtype(float) == np.float64
+        return self.replace(loss=row, mean=staged, x64=x64)
 
     def predict(self, eta: Array) -> NDArray[Any]:
         eta = self._extended(eta)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.control import Array
 from jaxlin.data.checks import (
     as_array,
     as_numbers,
@@ -116,10 +117,15 @@ def _staged(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -
     return Target(staged, y, learned=learned.with_shift(staged, y[live_rows(weights)]))
 
 
-def require_indices(taker: str, y: NDArray[Any], shape: tuple[int, ...]) -> None:
+def are_indices(y: Array, shape: tuple[int, ...]) -> Array:
     """JAX clamps an index that is out of range, which would silently merge classes."""
-    low, high = y.min(), y.max()
-    if (y % 1).any() or (shape and (low < 0 or high > shape[0] or (high == shape[0] and low > 0))):
+    whole, low, high = ~(y % 1).any(), y.min(), y.max()
+    return whole & (low >= 0) & (high < shape[0] + (low == 0)) if shape else whole
+
+
+def require_indices(taker: str, y: NDArray[Any], shape: tuple[int, ...]) -> None:
+    if not are_indices(y, shape):
+        low, high = y.min(), y.max()
         raise ValueError(
             f"{taker} needs y as whole numbers from 0, but y runs from {low:g} to "
             f'{high:g}; declare it with jl.loss(..., labels="classes") to have labels mapped'

@@ -24,6 +24,7 @@ from jaxlin.fitting.many_starts import is_residual_like
 from jaxlin.fitting.problem import Data, Problem, read_unchecked
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.starts import read_start
+from jaxlin.fitting.target import are_indices
 from jaxlin.fitting.traced_solve import Job, Traced, solve_job
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Model
@@ -39,6 +40,8 @@ class _Rules(Record):
     codes: tuple[float, ...] | None = static()
     """What its labels are to be mapped to."""
     support: tuple[float, float] | None = static()
+    indices: bool = static()
+    """Whether the loss indexes with it, though it declares no labels."""
     separate: bool = static()
 
 
@@ -87,9 +90,8 @@ def traced_fit(
     codes = coding.numbers if coding is not None and holds_tracers(y) else None
     if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels
         job = job.replace(observed=job.observed._replace(y=jnp.asarray(y, int).ravel()))
-    found, classes = in_callers_trace(
-        _checked_solve, job, _Rules(codes, model.loss.support, target.separate)
-    )
+    rules = _Rules(codes, model.loss.support, loss.integer and coding is None, target.separate)
+    found, classes = in_callers_trace(_checked_solve, job, rules)
     if coding is not None and classes is not None:
         response = response.replace(
             coding=coding.replace(found=classes.astype(jnp.asarray(y).dtype))
@@ -131,6 +133,8 @@ def _checked_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
     if rules.support is not None:
         outside = (y < rules.support[0]) | (y > rules.support[1])
         valid &= ~(outside.reshape(len(y), -1).any(axis=1) & live).any()
+    if rules.indices:
+        valid &= are_indices(y[jnp.where(live, np.arange(len(y)), live.argmax())], job.loss.shape)
     job = job.replace(observed=Observed(y, weights, offset))
     coef, intercept, objective, ending = _each_target(job) if rules.separate else solve_job(job)
     valid &= ending.status != Status.NON_FINITE

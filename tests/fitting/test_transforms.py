@@ -199,3 +199,9 @@ def test_no_batch_of_matrices_reaches_lapack():
     text = jax.jit(slopes).lower(np.ones((3, 200))).as_text()
     calls = [line for line in text.splitlines() if "custom_call @lapack" in line]
     assert len(calls) >= 3 and not any("tensor<3x" in line for line in calls)
+
+
+def test_traced_indices_out_of_range_are_not_clamped():
+    loss = jl.loss(lambda eta, y: jl.softmax(eta, y), outputs=3)
+    fits = jax.vmap(lambda y: jl.fit(loss, X, y))(np.array([CLASSES, CLASSES + 1]))
+    assert fits.status.tolist() == [jl.Status.CONVERGED, jl.Status.NON_FINITE]
