@@ -1,6 +1,6 @@
 """A fit to a Parquet file, read afresh at each pass: ``python examples/parquet.py [ROWS]``.
 
-The default is 1 million rows. With 30 million, the data take 5 GB and the process about a tenth.
+The default is 1 million rows. The memory that it takes is the same for any more.
 """
 
 import sys

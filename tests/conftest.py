@@ -1,4 +1,6 @@
 import gc
+import os
+import tempfile
 
 import jax
 import pytest
@@ -20,6 +22,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("jaxlin")
+
+
+def pytest_configure(config):
+    """Compiling takes most of the tests' time, so the workers share programs for this run."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture(params=["compiled", "host"])

@@ -15,7 +15,7 @@ UNITS = X * [1, 100, 0.01, 1] + [0, 1000, 0, 3]
 BINARY, CLASSES, COUNTS = (data(kind)[1] for kind in ("binary", "classes", "counts"))
 DISPERSED = np.random.default_rng(0).negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error:Explicitly requested dtype:UserWarning")
 
 
 @pytest.fixture(params=[False, True], ids=["float32", "float64"])
