@@ -9,7 +9,7 @@ try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
         'jaxlin.sklearn needs the extra jaxlin[sklearn]; pip install "scikit-learn>=1.6"'
@@ -91,6 +91,8 @@ class Regressor(RegressorMixin, _Estimator):
         if (loss := self._model().loss).labels is not None:
             raise ValueError(f"the loss {loss} is a classifier's; use jaxlin.sklearn.Classifier")
         X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, **CHECKS)
+        if np.shape(y)[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
+            y = column_or_1d(y, warn=True)
         self.fit_ = result = self._fitted(X, y, _weights(sample_weight, X))
         self.coef_, self.intercept_ = result.coef.T, result.intercept
         if np.shape(y)[1:] == (1,) and result.coef.ndim == 1:

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, check_supervised_y_2d
 
 import jaxlin as jl
 from jaxlin.sklearn import Classifier, Regressor
@@ -97,6 +97,13 @@ def test_a_grid_search_in_two_processes():
 def test_a_model_of_the_wrong_kind(estimator, message):
     with pytest.raises(ValueError, match=message):
         estimator.fit(X, BINARY)
+
+
+def test_a_regressor_of_one_target_flattens_a_column():
+    estimator = Regressor(jl.poisson + jl.l2(1))
+    check_supervised_y_2d("Regressor", estimator)
+    with pytest.warns(UserWarning, match="column-vector"):
+        assert estimator.fit(X, BINARY[:, None]).coef_.shape == (4,)
 
 
 def test_a_missing_extra_says_how_to_install_it():
