@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from jaxlin.core.arguments import number
 from jaxlin.data import checks
 from jaxlin.data.frames import Schema, read_training
-from jaxlin.data.labels import encode
+from jaxlin.data.labels import encode, read_labels
 from jaxlin.data.linear_predictor import linear_predictor
+from jaxlin.data.series import require_aligned
 
 __all__ = ["Discriminant", "Regression", "lda", "ols", "ridge"]
 
@@ -82,6 +83,7 @@ def ridge(
     ``X'X`` is never formed, so no precision is lost, and nothing of size p x p is if p > n.
     """
     lam = number("lam", lam)
+    require_aligned(X=X, y=y, weights=weights)
     X, schema, w = _read(X, weights, bool(intercept))
     y = checks.per_row("y", checks.as_numbers("y", y), len(X)).astype(float, copy=False)
     checks.require_finite("y", y, w)
@@ -99,8 +101,9 @@ def ridge(
 
 def lda(X: ArrayLike, y: ArrayLike) -> Discriminant:
     """Linear discriminant analysis: Gaussian classes with one covariance, pooled over n - K."""
+    require_aligned(X=X, y=y)
     X, schema, _ = _read(X, None, intercept=True)
-    index, coding = encode(checks.per_row("y", checks.as_array("y", y), len(X)), None, None)
+    index, coding = encode(read_labels("y", y, len(X)), None, None)
     classes = coding.classes
     n, K = len(X), len(classes)
     if n <= K:

@@ -15,8 +15,10 @@ except ImportError as error:
         'jaxlin.sklearn needs the extra jaxlin[sklearn]; pip install "scikit-learn>=1.6"'
     ) from error
 
-from jaxlin.data.checks import as_weights, live_rows
-from jaxlin.data.labels import declared_order
+from jaxlin.core.naming import Columns
+from jaxlin.data.checks import as_array, as_weights, live_rows
+from jaxlin.data.labels import Labels, read_labels
+from jaxlin.data.series import columns_of, require_aligned
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.results import Fit
 from jaxlin.models.builtin import softmax, squared_error
@@ -32,6 +34,11 @@ CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False}
 
 def _weights(weights: Any, X: Any) -> Any:
     return as_weights(np.full(X.shape[0], weights) if np.isscalar(weights) else weights, X.shape[0])
+
+
+def _plain(y: Any) -> Any:
+    """NumPy's own reading of an Arrow dictionary would turn a null into a label."""
+    return y if columns_of("y", y) is None else as_array("y", y)
 
 
 class _Estimator(BaseEstimator):
@@ -60,7 +67,11 @@ class _Estimator(BaseEstimator):
     def _fitted(self, X: Any, y: Any, weights: Any) -> Fit:
         options = {"solver": self.solver, "tol": self.tol, "max_iter": self.max_iter}
         flags = {"intercept": self.fit_intercept, "standardize": self.standardize}
-        return fit(self._model(), X, y, weights=weights, **flags, **options)  # type: ignore[arg-type]
+        model = self._model()
+        if hasattr(self, "feature_names_in_"):  # X has become an array, which has no names
+            columns = Columns(X.shape[1], lambda: [(name,) for name in self.feature_names_in_])
+            model = Model(model.loss, model.penalty.on_columns(columns))
+        return fit(model, X, y, weights=weights, **flags, **options)  # type: ignore[arg-type]
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -90,6 +101,7 @@ class Regressor(RegressorMixin, _Estimator):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         if (loss := self._model().loss).labels is not None:
             raise ValueError(f"the loss {loss} is a classifier's; use jaxlin.sklearn.Classifier")
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
         X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, **CHECKS)
         if np.shape(y)[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
             y = column_or_1d(y, warn=True)
@@ -141,7 +153,8 @@ class Classifier(ClassifierMixin, _Estimator):
                 f"the loss {loss} does not say which labels it takes; declare them, as in "
                 "jl.loss(fn, labels=(-1, 1))"
             )
-        given, (X, y) = y, validate_data(self, X, y, **CHECKS)
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
+        given, (X, y) = y, validate_data(self, X, _plain(y), **CHECKS)
         check_classification_targets(y)
         classes, weights = None, _weights(sample_weight, X)
         if not isinstance(labels, str) and len(labels) == 2:
@@ -149,7 +162,8 @@ class Classifier(ClassifierMixin, _Estimator):
         if classes is not None and len(classes) > 2:
             self.fits_ = [self._fitted(X, y == label, weights) for label in classes]
         else:
-            self.fits_ = [self._fitted(X, given if declared_order(given) else y, weights)]
+            declared = read_labels("y", given, np.shape(X)[0]) if labels == "ordered" else None
+            self.fits_ = [self._fitted(X, declared or Labels(np.asarray(y), True), weights)]
             classes = self.fits_[0].classes
         assert classes is not None
         self._order = np.argsort(classes)

@@ -92,7 +92,9 @@ class Bootstrap(Tabular):
         ]
         share = f"{self.converged.sum():,} of {len(self.coef):,}"
         title = f"Bootstrap of {self.fit.model}: {share} draws converged"
-        notes = [_about(self.failures, len(self.coef))] * bool(self.failures)
+        notes = self.fit.about_classes()
+        if self.failures:
+            notes.append(_about(self.failures, len(self.coef)))
         return Table(title, ["", "Estimate", "Std. Error", "2.5 %", "97.5 %"], rows, notes)
 
 
@@ -127,9 +129,9 @@ def bootstrap(
         ConvergenceWarning: if any draw has no certified, unique minimum.
     """
     model, draws, seed = as_model(model), count("draws", draws, least=1), count("seed", seed)
-    problem, schema, response = read_problem(
-        model, Data(X, y, weights, offset, intercept, standardize)
-    )
+    data = Data(X, y, weights, offset, intercept, standardize)
+    data.require_aligned(cluster=cluster)
+    problem, schema, response = read_problem(model, data)
     resampling = Resampling.of(seed, len(problem.X), problem.live, read_clusters(cluster, problem))
     request = Request(tol, max_iter, False, False)
     fit, answer = fit_problem(model, problem, schema, response, solver, request, init)

@@ -13,6 +13,7 @@ from jaxlin.core.record import Record
 from jaxlin.core.staging import Staged
 from jaxlin.data.checks import require_finite
 from jaxlin.data.frames import read_training
+from jaxlin.data.series import require_aligned
 from jaxlin.fitting.target import read_target
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.objectives.row_loss import stage_scalar
@@ -61,6 +62,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     reaches from 0.001 to 2000 either side of zero and of the target. So ``ok`` is evidence, not
     proof. Data that ``fit`` would refuse raise the same errors here.
     """
+    require_aligned(X=X, y=y)
     loss, (data, _, _) = as_model(model).loss, read_training(X, None, intercept=True)
     require_finite("X", data)
     target = read_target(loss, y, len(data), None)

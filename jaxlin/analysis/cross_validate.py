@@ -135,9 +135,9 @@ def cross_validate(
         ConvergenceWarning: if any fit is not a certified minimum. Its strength is not chosen.
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
-    problem, schema, predictor = read_problem(
-        model, Data(X, y, weights, offset, intercept, standardize)
-    )
+    data = Data(X, y, weights, offset, intercept, standardize)
+    data.require_aligned(groups=groups, folds=folds)
+    problem, schema, predictor = read_problem(model, data)
     scorer = Scorer(problem, predictor, metric, response)
     alo = isinstance(folds, str) and folds == "alo"
     if alo and groups is not None:

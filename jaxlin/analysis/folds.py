@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
-from jaxlin.data.checks import as_array, per_row
+from jaxlin.data.labels import distinct, read_labels
+from jaxlin.data.series import columns_of, is_native_frame
+from jaxlin.data.text import require_one_spelling
 from jaxlin.fitting.problem import Problem
 
 
@@ -24,17 +26,17 @@ def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: 
         raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
     if hasattr(folds, "split"):
         pairs = list(folds.split(X, y) if groups is None else folds.split(X, y, groups))
-    elif not np.iterable(folds):
+    elif not (np.iterable(folds) or is_native_frame(folds)):
         labels = _dealt(count("folds", folds, least=2), seed, groups, problem, live)
         pairs = _by_label(labels, live)
     elif groups is not None:
         raise ValueError(
             "groups has no effect on folds that are given row by row; drop one of them"
         )
+    elif columns_of("folds", folds) is not None or is_native_frame(folds):
+        pairs = _by_label(numbered("folds", folds, n, live), live)
     elif (pairs := list(folds)) and (isinstance(pairs[0], str) or not np.iterable(pairs[0])):
-        pairs = _by_label(
-            numbered("folds", folds if hasattr(folds, "shape") else pairs, n, live), live
-        )
+        pairs = _by_label(numbered("folds", pairs, n, live), live)
     if len(pairs) < 1 or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError(
             "folds must be a number, a label for each row, (train, test) pairs or a splitter"
@@ -57,21 +59,30 @@ def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) ->
         kind = "rows" if groups is None else "groups"
         raise ValueError(f"folds is {folds}, but there are only {len(order)} {kind} to hold out")
     if problem.target.coding is not None:
-        classes = np.empty(len(order))
-        classes[unit] = problem.target.y[live]
+        classes = _rarest_classes(problem.target.y[live], unit)
         order = order[np.argsort(classes[order], kind="stable")]
     return (np.argsort(order) % folds)[unit]
 
 
+def _rarest_classes(y: Array, unit: Array) -> Array:
+    """For each row or group, the class that it holds which the fewest others hold."""
+    classes, index = np.unique(y, return_inverse=True)
+    units, held = np.divmod(np.unique(unit * len(classes) + index), len(classes))
+    by_rarity = np.argsort(np.bincount(held), kind="stable")
+    rarest = np.full(unit.max() + 1, len(classes))
+    np.minimum.at(rarest, units, np.argsort(by_rarity)[held])
+    return by_rarity[rarest]
+
+
 def numbered(name: str, labels: Any, n: int, live: Array) -> Array:
     """The live rows' labels as 0, 1, ..."""
-    labels = per_row(name, as_array(name, labels), n)[live]
-    try:
-        if not (labels != labels).any():
-            return np.unique(labels, return_inverse=True)[1]
-    except TypeError:
-        pass
-    raise ValueError(f"{name} has missing labels, or labels of mixed types; give each row one")
+    given = read_labels(name, labels, n)
+    if given.values.ndim != 1:
+        raise ValueError(f"{name} must hold one label for each row, not shape {given.values.shape}")
+    levels, numbers = distinct(name, given.values[live])
+    if not given.categorical and levels.dtype.kind in "OUT":
+        require_one_spelling(name, levels)
+    return numbers.astype(np.intp)
 
 
 def read_clusters(cluster: Any, problem: Problem) -> Array | None:
@@ -79,8 +90,8 @@ def read_clusters(cluster: Any, problem: Problem) -> Array | None:
     if cluster is None:
         return None
     numbers = numbered("cluster", cluster, len(problem.X), problem.live)
-    if numbers.ndim != 1 or not numbers.any():
-        raise ValueError("cluster must hold one label for each row, and at least two distinct ones")
+    if not numbers.any():
+        raise ValueError("cluster must hold at least two distinct labels")
     return numbers
 
 

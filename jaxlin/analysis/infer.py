@@ -141,17 +141,18 @@ def infer(
         ValueError: where standard errors would not hold, with the reason and what to use.
     """
     model = as_model(model)
-    problem, schema, response = read_problem(
-        model,
-        Data(X, y, weights, offset, intercept, standardize, choice.dense_for(X, solver, starts)),
-    )
+    data = Data(X, y, weights, offset, intercept, standardize, choice.dense_for(X, solver, starts))
+    data.require_aligned(cluster=cluster)
+    problem, schema, response = read_problem(model, data)
     kind, clusters = _read_kind(model, cov, cluster), read_clusters(cluster, problem)
     _require_smooth(model, problem)
     request = Request(tol, max_iter, False, progress)
     fit, answer = fit_problem(model, problem, schema, response, solver, request, init, starts, seed)
-    _require_regular(fit, answer)
+    _require_regular(problem, fit, answer)
 
-    shrinking = tuple(term for term in model.penalty.terms if term.smooth and np.any(term.strength))
+    shrinking = tuple(
+        term for term in problem.penalty.terms if term.smooth and np.any(term.strength)
+    )
     estimates, least_squares = (
         Estimates.of(problem, fit),
         problem.target.loss.is_quadratic(problem.target.y),
@@ -201,7 +202,7 @@ def infer(
         tested=~positive & ~blind.reshape(estimates.shape) & (not (shrinking or exact)),
         positive=positive,
         blind=blind.reshape(estimates.shape),
-        notes=tuple(note for note, applies in notes.items() if applies),
+        notes=(*fit.about_classes(), *(note for note, applies in notes.items() if applies)),
     )
 
 
@@ -216,7 +217,7 @@ def _read_kind(model: Model, cov: str | None, cluster: Any) -> str:
 
 
 def _require_smooth(model: Model, problem: Problem) -> None:
-    kinked = model.penalty.nonsmooth
+    kinked = problem.penalty.nonsmooth
     if kinked.has(Custom) or any(
         np.any(t.strength) for t in kinked.terms if not isinstance(t, Bounds)
     ):
@@ -239,7 +240,7 @@ def _require_smooth(model: Model, problem: Problem) -> None:
         )
 
 
-def _require_regular(fit: Fit, answer: Answer) -> None:
+def _require_regular(problem: Problem, fit: Fit, answer: Answer) -> None:
     if message := about_dependence(answer.worst, fit.feature_names):
         raise ValueError(f"dependent columns have no standard errors. {message}")
     if fit.status is not Status.CONVERGED:
@@ -247,7 +248,7 @@ def _require_regular(fit: Fit, answer: Answer) -> None:
         raise ValueError(
             f"standard errors need a minimum, but the fit is {fit.status.name}. {cause}"
         )
-    for box in fit.model.penalty.of(Bounds):
+    for box in problem.penalty.of(Bounds):
         held = ((box.lower >= fit.coef.T) | (box.upper <= fit.coef.T)).reshape(-1, len(fit.coef))
         if held.any():
             raise ValueError(

@@ -17,7 +17,7 @@ from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.data.checks import as_numbers
-from jaxlin.data.frames import Schema, feature_names
+from jaxlin.data.frames import Schema, column_keys, feature_names
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.prediction import Response
@@ -118,7 +118,8 @@ class Path(Record):
             coef = coef[:, :, output]
             title = f"output {output}" if self.classes is None else f"class {self.classes[output]}"
         if scale is not None:
-            coef = coef * as_numbers("scale", scale)
+            columns = column_keys(self.schema, coef.shape[1])
+            coef = coef * as_numbers("scale", columns.arranged("scale", scale))
         ax = plot.coefficients(ax, self.lambdas, coef, self.feature_names, labels, title)
         ax.set_ylabel("coefficient" if scale is None else "scaled coefficient")
         return ax

@@ -1,5 +1,6 @@
 """Turning what users pass into arrays, or saying what is wrong with it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from jaxlin.core.arguments import require_concrete
 from jaxlin.data.batches import Batches
+from jaxlin.data.series import columns_of, is_native_frame
 from jaxlin.data.sparse import Sparse, as_csr, is_scipy, stored
 
 SCAN_ELEMENTS = 2**20  # how much of an array is searched for NaN at a time
@@ -32,6 +34,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         where = _place(np.argwhere(np.ma.getmaskarray(values))[0])
         raise ValueError(f"{name} has a masked entry at {where}; fill it or drop the row")
+    if (columns := columns_of(name, values)) is not None:
+        arrays = [column.to_numpy() for column in columns]
+        return arrays[0] if len(arrays) == 1 and not is_native_frame(values) else _stacked(arrays)
     try:
         array = np.asarray(values)
     except TypeError:
@@ -44,6 +49,12 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         if not all(isinstance(entry, str) for entry in entries.flat):
             return entries  # NumPy would turn a NaN among strings into the label "nan"
     return array
+
+
+def _stacked(columns: list[NDArray[Any]]) -> NDArray[Any]:
+    if any(column.dtype.kind not in "biuf" for column in columns[1:]):
+        columns = [column.astype(object) for column in columns]
+    return np.column_stack(columns)
 
 
 def as_numbers(name: str, values: Any) -> NDArray[Any]:
@@ -124,6 +135,18 @@ def as_offset(
     if outputs and offset.ndim == 1:
         return np.broadcast_to(offset[:, None], (n, *outputs))
     return offset
+
+
+def require_offset_for_each(offset: Any, outputs: tuple[int, ...]) -> None:
+    """A loss's outputs have different roles, so one offset does not say which of them it is for."""
+    if offset is None or math.prod(outputs) == 1:
+        return
+    offset = as_numbers("offset", offset)
+    if offset.shape[1:] in ((), (1,)) and offset.any():
+        raise ValueError(
+            f"offset has one number for each row, but the loss has {outputs[0]} outputs; pass an "
+            f"array of shape (rows, {outputs[0]}), with zeros for the outputs that take no offset"
+        )
 
 
 def require_finite(

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.naming import Columns
 from jaxlin.data.checks import all_finite, as_matrix, as_weights, require_finite
 from jaxlin.data.labels import too_many_levels
+from jaxlin.data.series import Series, as_frame, is_all_float, is_native_frame
 from jaxlin.data.sparse import Sparse, stored
+from jaxlin.data.text import require_not_numbers, require_one_spelling
 
 MAX_CODED_ENTRIES = 500_000_000  # 4 GB of dummy columns
 # Coding is sparse if it gives over this many columns, and this many more for each of the frame's.
@@ -23,6 +26,8 @@ class Levels(NamedTuple):
     """None for numbers."""
     declared: list[Any] | None = None
     """The order of the levels, if the column has one."""
+    categorical: bool = False
+    """Whether it is declared to hold categories, and is not just text."""
 
 
 class Column(NamedTuple):
@@ -47,16 +52,16 @@ def feature_names(schema: Schema) -> list[str] | None:
     return None if schema is None else [name for column in schema for name in column.features]
 
 
+def column_keys(schema: Schema, p: int) -> Columns:
+    """What each of ``p`` coefficients may be called: its own name, then its frame column's."""
+    if schema is None:
+        return Columns(p)
+    return Columns(p, lambda: [(name, each.name) for each in schema for name in each.features])
+
+
 def as_table(X: Any) -> Any:
     """A narwhals frame if X is a data frame, otherwise a checked matrix."""
-    if not hasattr(X, "columns"):
-        return as_matrix(X)
-    import narwhals.stable.v2 as nw  # imported here because arrays never need its 40 ms
-
-    try:
-        return nw.from_native(X, eager_only=True)
-    except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"X has columns that share a name; rename them. {error}") from None
+    return as_frame("X", X) if is_native_frame(X) else as_matrix(X)
 
 
 def read_training(
@@ -84,25 +89,20 @@ def is_frame(table: Any) -> bool:
 
 def frame_levels(table: Any, weights: Any) -> list[Levels]:
     """Only rows of positive weight say which levels exist."""
-    if _is_all_float(table):
+    if is_all_float(table):
         return list(map(Levels, table.columns))
-    return [_levels(table.get_column(name), weights) for name in table.columns]
-
-
-def _is_all_float(table: Any) -> bool:
-    """The frame's own list of types is a hundred times quicker than visiting each column."""
-    kinds = {str(kind).lower() for kind in set(getattr(table.to_native(), "dtypes", ()))}
-    return kinds in ({"float64"}, {"float32"})
+    return [_levels(name, _series(table, name), weights) for name in table.columns]
 
 
 def merged_levels(parts: list[Any]) -> tuple[int, list[Levels]]:
     """From the number of rows and the :func:`frame_levels` of each of several frames."""
-    merged = {name: Levels(name, None, declared) for name, _, declared in parts[0][1]}
-    for name, seen, declared in (column for _, columns in parts for column in columns):
+    merged = {name: Levels(name, None, *declared) for name, _, *declared in parts[0][1]}
+    for name, seen, declared, categorical in (each for _, columns in parts for each in columns):
         if name in merged and seen is not None:
             old = merged[name]
             order = declared if declared == old.declared else None
-            merged[name] = Levels(name, list({*(old.seen or ()), *seen}), order)
+            levels = list({*(old.seen or ()), *seen})
+            merged[name] = Levels(name, levels, order, categorical and old.categorical)
     return sum(n for n, _ in parts), list(merged.values())
 
 
@@ -110,7 +110,10 @@ def schema_of(columns: list[Levels], n: int, intercept: bool) -> tuple[Column, .
     """Each category is coded against its first level, but without an intercept the first category
     keeps all its levels."""
     schema, anchored = [], intercept
-    for name, seen, declared in columns:
+    for name, seen, declared, categorical in columns:
+        if seen is not None and not categorical:
+            require_not_numbers(f"column {name!r}", seen)
+            require_one_spelling(f"column {name!r}", seen)
         if seen is not None and too_many_levels(len(seen), n):
             raise ValueError(
                 f"column {name!r} has {len(seen):,} distinct values in {n:,} rows, so it looks "
@@ -136,6 +139,8 @@ def numeric(table: Any, schema: Schema, weights: Any = None, dense_for: str | No
         if missing := [column.name for column in schema if column.name not in present]:
             raise ValueError(f"X lacks columns that the fit has: {', '.join(map(repr, missing))}")
         table = _coded(table, schema, weights, dense_for)
+    elif schema is not None:
+        _require_dummies(table, schema)
     if not isinstance(table, Sparse):
         return table
     if dense_for is not None:
@@ -146,38 +151,53 @@ def numeric(table: Any, schema: Schema, weights: Any = None, dense_for: str | No
     return table.holding(np.nan_to_num(table.csr.data, posinf=0, neginf=0))  # in rows of no weight
 
 
-def _holds_text(series: Any) -> bool:
-    import narwhals.stable.v2 as nw
+def _require_dummies(X: Any, schema: tuple[Column, ...]) -> None:
+    """An array stands for a frame only if it is coded as that was."""
+    owners = [column for column in schema for _ in column.features]
+    dummies = [j for j, column in enumerate(owners) if column.levels is not None]
+    if not dummies:
+        return
+    remedy = "pass a data frame, or an array with a column for each of fit.feature_names"
+    if X.shape[1] != len(owners):
+        raise ValueError(f"X has {X.shape[1]} columns but the fit has {len(owners)}; {remedy}")
+    if isinstance(X, Sparse):
+        coded = X.csr.indices[(X.csr.data != 0) & (X.csr.data != 1)]
+        wrong = np.intersect1d(dummies, coded).tolist()
+    else:
+        wrong = [j for j in dummies if ((X[:, j] != 0) & (X[:, j] != 1)).any()]
+    if wrong:
+        raise ValueError(
+            f"column {wrong[0]} of X stands for a level of {owners[wrong[0]].name!r}, but holds "
+            f"other values than 0 and 1; {remedy}"
+        )
 
-    if series.dtype == nw.Object:
-        return any(isinstance(value, str) for value in series.to_list())
-    return series.dtype == nw.String
+
+def _series(table: Any, name: Any) -> Series:
+    return Series.of(table.get_column(name).to_native())
 
 
-def _levels(series: Any, weights: Any) -> Levels:
-    import narwhals.stable.v2 as nw
-
-    categorical = series.dtype in (nw.Categorical, nw.Enum)
-    if not (categorical or _holds_text(series)):
-        return Levels(series.name)
-    if weights is not None:
-        series = series[np.flatnonzero(weights)]
-    seen = series.drop_nulls().unique().to_list()
-    if series.dtype == nw.Enum or (categorical and series.implementation.is_pandas_like()):
-        return Levels(series.name, seen, series.cat.get_categories().to_list())
-    if not all(isinstance(level, str) for level in seen) and not categorical:
-        raise TypeError(f"column {series.name!r} mixes text with other values; give it one type")
-    return Levels(series.name, seen)
+def _levels(name: Any, series: Series, weights: Any) -> Levels:
+    if not (series.categorical or series.holds_text):
+        return Levels(name)
+    values = series.values if weights is None else series.values[np.flatnonzero(weights)]
+    seen = values.drop_nulls().unique().to_list()
+    words = [level for level in seen if isinstance(level, str)]
+    if len(words) < len(seen) and not series.categorical:
+        raise TypeError(
+            f"column {name!r} mixes text, such as {min(words, default='')!r}, with other values; "
+            "give it one type"
+        )
+    return Levels(name, seen, series.order, series.categorical)
 
 
 def _coded(table: Any, schema: tuple[Column, ...], weights: Any, dense_for: str | None) -> Any:
     names = feature_names(schema) or []
-    if dense_for is None and len(names) > SPARSE_COLUMNS + SPARSE_RATIO * len(schema):
+    if dense_for is None and _suits_sparse_coding(table, schema, len(names)):
         X = _coded_sparsely(table, schema, weights)
         if isinstance(X, Sparse):
             return X
     X = None
-    if table.columns == [c.name if c.levels is None else None for c in schema] and _is_all_float(
+    if table.columns == [c.name if c.levels is None else None for c in schema] and is_all_float(
         table
     ):
         X = np.asarray(table.to_native())  # often a view of the frame's own memory
@@ -197,6 +217,18 @@ def _coded(table: Any, schema: tuple[Column, ...], weights: Any, dense_for: str 
     return X
 
 
+def _suits_sparse_coding(table: Any, schema: tuple[Column, ...], width: int) -> bool:
+    if width <= SPARSE_COLUMNS or is_all_float(table):
+        return False
+    sparse = sum(map(_omits_zeros, getattr(table.to_native(), "dtypes", ())))
+    return width > SPARSE_COLUMNS + SPARSE_RATIO * max(0, len(schema) - sparse)
+
+
+def _omits_zeros(dtype: Any) -> bool:
+    """Whether this is the type of a sparse pandas column of real numbers that stores no zeros."""
+    return hasattr(dtype, "fill_value") and dtype.kind in "biuf" and dtype.fill_value == 0
+
+
 def _coded_sparsely(table: Any, schema: tuple[Column, ...], weights: Any) -> Any:
     from scipy.sparse import csr_array
 
@@ -210,42 +242,40 @@ def _entries(table: Any, schema: tuple[Column, ...], weights: Any) -> Iterator[t
     """For each column of the frame: values, and the rows and columns of X where they go."""
     first = 0
     for column in schema:
-        series = table.get_column(column.name)
-        if column.levels is None:
-            yield _numbers(series), slice(None), first
+        native = table.get_column(column.name).to_native()
+        if column.levels is None and _omits_zeros(getattr(native, "dtype", None)):
+            yield native.array.sp_values, native.array.sp_index.to_int_index().indices, first
+        elif column.levels is None:
+            yield _numbers(column.name, Series.of(native)), slice(None), first
         else:
-            codes = _codes(series, column.levels, weights) - column.skipped
+            codes = _codes(column, Series.of(native).values, weights) - column.skipped
             rows = np.flatnonzero(codes >= 0)
             yield 1.0, rows, first + codes[rows]
         first += len(column.features)
 
 
-def _numbers(series: Any) -> NDArray[Any]:
-    import narwhals.stable.v2 as nw
-
-    dtype = series.dtype
-    if (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object)) and not _holds_text(series):
-        try:
-            return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
-        except (TypeError, ValueError):
-            pass
-    raise TypeError(f"column {series.name!r} has type {dtype}; convert it to real numbers")
+def _numbers(name: Any, series: Series) -> NDArray[Any]:
+    if (numbers := series.to_numbers()) is None:
+        raise TypeError(
+            f"column {name!r} has type {series.values.dtype}; convert it to real numbers"
+        )
+    return numbers
 
 
-def _codes(series: Any, levels: tuple[Any, ...], weights: Any) -> NDArray[np.intp]:
-    """The position of each value among ``levels``, or -1 in a row of weight zero."""
-    position, values = {level: k for k, level in enumerate(levels)}, series.to_list()
+def _codes(column: Column, series: Any, weights: Any) -> NDArray[np.intp]:
+    """The position of each value among the column's levels, or -1 in a row of weight zero."""
+    position, values = {level: k for k, level in enumerate(column.levels or ())}, series.to_list()
     codes = np.array([position.get(value, -1) for value in values], np.intp)
     unknown = np.flatnonzero((codes < 0) if weights is None else (codes < 0) & (weights > 0))
     if len(unknown):
         row = int(unknown[0])
         if series.is_null().to_numpy()[row]:
             raise ValueError(
-                f"X has a missing value at row {row}, column {series.name!r}; "
+                f"X has a missing value at row {row}, column {column.name!r}; "
                 "fill it or drop the row"
             )
         raise ValueError(
-            f"column {series.name!r} has the level {values[row]!r} at row {row}, "
+            f"column {column.name!r} has the level {values[row]!r} at row {row}, "
             "which was not seen in training"
         )
     return codes

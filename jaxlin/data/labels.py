@@ -1,14 +1,16 @@
 """Mapping the user's labels to those that a loss takes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
-from jaxlin.data.checks import live_rows, require_finite
+from jaxlin.data.checks import as_array, live_rows, per_row, require_finite
+from jaxlin.data.series import columns_of
+from jaxlin.data.text import require_one_spelling
 
 MAX_CLASSES = 5000
 """More distinct labels than this are taken for identifiers or a continuous target."""
@@ -37,18 +39,62 @@ class Coding(Record):
         return np.array(self.numbers)
 
 
+class Labels(NamedTuple):
+    """A label for each row, and what their container declares about them."""
+
+    values: NDArray[Any]
+    categorical: bool = False
+    """Whether they are declared to be categories, and are not just text."""
+    order: list[Any] | None = None
+    """The levels as the container lists them."""
+    ranked: bool = False
+    """Whether the user chose that order. Libraries sort the levels when they are given none."""
+
+
+def read_labels(name: str, given: Any, n: int) -> Labels:
+    """From any container, with one entry or one row for each of ``n`` rows."""
+    if isinstance(given, Labels):
+        return given
+    columns = columns_of(name, given)
+    if columns is None or len(columns) > 1:
+        return Labels(per_row(name, as_array(name, given), n))
+    (column,) = columns
+    ranked = column.ordered or (column.order is not None and not _is_sorted(column.order))
+    return Labels(per_row(name, column.to_numpy(), n), column.categorical, column.order, ranked)
+
+
+def _is_sorted(levels: list[Any]) -> bool:
+    try:
+        return levels == sorted(levels)
+    except TypeError:
+        return False
+
+
 def encode(
-    y: NDArray[Any], labels: Sequence[float] | None, weights: NDArray[Any] | None
+    y: Labels, labels: Sequence[float] | str | None, weights: NDArray[Any] | None
 ) -> tuple[NDArray[Any], Coding]:
     """``y`` in the loss's ``labels``, or in 0, 1, ..., K-1 if it names none.
 
-    Only rows of positive weight say which classes exist.
+    The classes are in their declared order, or else sorted. Only rows of positive weight say
+    which classes exist.
     """
-    require_labels(y, weights)
+    require_labels(y.values, weights)
     rows = live_rows(weights)
-    classes, index = _distinct(y[rows])
+    classes, index = distinct("y", y.values[rows])
     _require_classes(classes, len(index))
-    if labels is None:
+    if not y.categorical:
+        require_one_spelling("y", classes)
+    if y.ranked and y.order is not None:
+        position = {level: k for k, level in enumerate(y.order)}
+        order = np.argsort([position[label] for label in classes.tolist()])
+        classes, index = classes[order], np.argsort(order)[index]
+    elif labels == "ordered" and isinstance(classes[0], str | bytes):
+        raise ValueError(
+            f"the loss needs the classes in order, but y holds words ({_some(classes)}) and "
+            "declares none; pass pd.Categorical(y, [lowest, ..., highest], ordered=True), a polars "
+            "Enum, or numbers"
+        )
+    if labels is None or isinstance(labels, str):
         codes: NDArray[Any] = np.arange(len(classes))
     elif len(classes) == len(labels):
         codes = np.array(labels)
@@ -64,7 +110,7 @@ def encode(
         )
     if isinstance(rows, slice):
         return codes.take(index), Coding.of(classes, codes)
-    coded = np.full(len(y), codes[0])
+    coded = np.full(len(y.values), codes[0])
     coded[rows] = codes.take(index)
     return coded, Coding.of(classes, codes)
 
@@ -72,13 +118,26 @@ def encode(
 def require_labels(y: NDArray[Any], weights: NDArray[Any] | None) -> None:
     if y.ndim != 1:
         raise ValueError(
-            f"y must hold one label for each row, not shape {y.shape}; "
-            "for one-hot rows, pass y.argmax(axis=1)"
+            f"y must hold one label for each row, not shape {y.shape}. {_about_columns(y)}"
         )
     require_finite("y", y, weights)
 
 
-def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _about_columns(y: NDArray[Any]) -> str:
+    """What to do with a classifier's y of several columns, which depends on what they hold."""
+    if y.dtype.kind not in "biuf" or not (y >= 0).all():
+        return "Fit each column by itself"
+    binary, totals = ((y == 0) | (y == 1)).all(), y.sum(axis=1)
+    if binary and (totals == 1).all():
+        return "Its rows are one-hot, so pass y.argmax(axis=1)"
+    counts = (
+        "To fit each class's count or probability, as in (successes, failures), repeat each row of "
+        "X once for each class, with that class as y and the count or probability as its weight"
+    )
+    return f"If each column is a label of its own, fit it by itself. {counts}" if binary else counts
+
+
+def distinct(name: str, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """``np.unique`` with its inverse, but without the sort for the usual kinds of label."""
     if y.dtype.kind in "biuf":
         low, high = y.min(), y.max()
@@ -90,12 +149,12 @@ def _distinct(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[y]
     try:
         classes, index = np.unique(y, return_inverse=True)
-        if y.dtype.kind == "c" or any(c is None or c != c for c in classes[: MAX_CLASSES + 1]):
+        if y.dtype.kind == "c" or (classes != classes).any() or classes[0] is None:
             raise TypeError
     except TypeError:
         raise ValueError(
-            "y has missing labels or labels that cannot be sorted; "
-            f"it holds {', '.join(sorted({type(label).__name__ for label in y}))}"
+            f"{name} has missing labels or labels that cannot be sorted; give each row one. "
+            f"It holds {', '.join(sorted({type(label).__name__ for label in y}))}"
         ) from None
     return classes, index
 
@@ -104,8 +163,13 @@ def _require_classes(classes: NDArray[Any], n: int) -> None:
     if len(classes) == 1:
         raise ValueError(f"y has only one class ({_some(classes)}); a classifier needs two")
     if classes.dtype.kind == "f" and (classes % 1).any():
-        proportions = classes[0] >= 0 and classes[-1] <= 1
-        if proportions or len(classes) > max(2, min(20, n // 5)):
+        if classes[0] >= 0 and classes[-1] <= 1:
+            raise ValueError(
+                f"y looks continuous ({_some(classes)}) but the loss is a classifier's. To fit "
+                "proportions, leave labels out of the loss, as in jl.loss(lambda eta, y: "
+                "jax.nn.softplus(eta) - y * eta, mean=jax.nn.sigmoid), with the trials as weights"
+            )
+        if len(classes) > max(2, min(20, n // 5)):
             raise ValueError(
                 f"y looks continuous ({_some(classes)}) but the loss is a classifier's; "
                 "pass class labels, or use a loss for real targets"
@@ -125,28 +189,8 @@ def _some(classes: NDArray[Any]) -> str:
     return ", ".join(map(repr, classes[:4].tolist())) + (", ..." if len(classes) > 4 else "")
 
 
-def declared_order(y: Any) -> list[Any] | None:
-    """The levels of an ordered categorical."""
-    dtype: Any = getattr(y, "dtype", None)
-    ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
-    return list(dtype.categories) if ordered else None
-
-
-def encode_in_order(
-    y: NDArray[Any], levels: list[Any] | None, weights: Any
-) -> tuple[NDArray[Any], Coding]:
-    """As 0, 1, ..., K-1, in the order of ``levels`` if there are any."""
-    coded, coding = encode(y, None, weights)
-    if levels is None:
-        return coded, coding
-    order = np.argsort([levels.index(label) for label in coding.labels])
-    return np.argsort(order)[coded], Coding.of(coding.classes[order], coding.codes)
-
-
-def common_order(orders: list[list[Any]], labels: list[Any]) -> list[Any] | None:
+def common_order(orders: list[list[Any]], labels: list[Any]) -> list[Any]:
     """The longest of several declared orders, which has to hold the others and all the labels."""
-    if not orders:
-        return None
     longest = max(orders, key=len)
     agree = all([label for label in longest if label in order] == order for order in orders)
     if not (agree and set(labels) <= set(longest)):
@@ -162,18 +206,40 @@ class LabelBook:
     def __init__(self) -> None:
         self.numbers: dict[Any, int] = {}
         self.orders: list[list[Any]] = []
-        """The distinct ones that blocks have declared."""
+        """The distinct ones that blocks have listed."""
+        self.categorical, self.ranked = True, False
+        """Whether all blocks have been categorical, and whether any has ranked its labels."""
 
-    def numbered(self, y: NDArray[Any]) -> NDArray[np.float64]:
-        if not len(y):
+    def numbered(self, y: Labels) -> NDArray[np.float64]:
+        if not len(y.values):
             return np.zeros(0)
-        classes, index = _distinct(y)
+        self.categorical, self.ranked = self.categorical and y.categorical, self.ranked or y.ranked
+        if y.order is not None and y.order not in self.orders:
+            self.orders.append(y.order)
+        classes, index = distinct("y", y.values)
         own = [self.numbers.setdefault(label, len(self.numbers)) for label in classes.tolist()]
         if len(self.numbers) > MAX_CLASSES:
             _require_classes(np.array(list(self.numbers)), len(self.numbers))
         return np.array(own, float)[index]
 
+    def summary(self) -> dict[str, Any]:
+        """What :func:`pooled_labels` needs, as plain values that can pass between hosts."""
+        orders = self.orders if self.ranked else []
+        return {"labels": list(self.numbers), "orders": orders, "categorical": self.categorical}
+
     def codes(self, coding: Coding) -> NDArray[Any]:
         """What the loss takes for each number."""
         known = dict(zip(coding.labels, coding.numbers, strict=True))
         return np.array([known[label] for label in self.numbers] or coding.numbers)
+
+
+def pooled_labels(summaries: list[dict[str, Any]], n: int) -> Labels:
+    """A few rows that hold every label of several books, whose data have ``n`` rows in all."""
+    labels = list(dict.fromkeys(label for each in summaries for label in each["labels"]))
+    mixed = len({isinstance(label, str) for label in labels}) > 1
+    values = np.resize(np.array(labels, object if mixed else None), min(n, 5 * len(labels) + 100))
+    orders = [order for each in summaries for order in each["orders"]]
+    categorical = all(each["categorical"] for each in summaries)
+    return Labels(
+        values, categorical, common_order(orders, labels) if orders else None, bool(orders)
+    )

@@ -10,6 +10,7 @@ from jaxlin.core.control import Array
 from jaxlin.data.checks import SCAN_ELEMENTS, as_offset, require_finite
 from jaxlin.data.frames import Schema, as_table, numeric
 from jaxlin.data.placeholders import actual, holds_tracers, placeholder
+from jaxlin.data.series import require_aligned
 from jaxlin.data.sparse import Sparse
 
 
@@ -17,6 +18,7 @@ def linear_predictor(
     X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None
 ) -> Array:
     """In JAX if the coefficients are, or if anything is traced. Otherwise in NumPy."""
+    require_aligned(X=X, offset=offset)
     in_jax = isinstance(coef, jax.Array) or holds_tracers(X) or holds_tracers(offset)
     known = numeric(as_table(placeholder(X)), schema, None, "a traced fit" if in_jax else None)
     if known.shape[1] != len(coef):

@@ -11,7 +11,6 @@ from jaxlin.core.control import Array
 from jaxlin.data.batches import Part
 from jaxlin.data.block import Block, Frame
 from jaxlin.data.checks import (
-    as_array,
     as_numbers,
     as_weights,
     live_rows,
@@ -21,8 +20,9 @@ from jaxlin.data.checks import (
 )
 from jaxlin.data.frames import Schema
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.labels import LabelBook, declared_order, require_labels
+from jaxlin.data.labels import LabelBook, read_labels, require_labels
 from jaxlin.data.rows import Batch, Chunk, HostRows, Observed, Summand
+from jaxlin.data.series import require_aligned
 from jaxlin.models.loss import Loss
 
 
@@ -92,6 +92,7 @@ class Source:
 
     def _observed(self, part: Part, n: int) -> Observed:
         """Checked, and in float64."""
+        require_aligned(**part._asdict())
         loss, weights, offset = self.loss, as_weights(part.weights, n, whole=False), part.offset
         if loss.labels is None:
             y = per_row("y", as_numbers("y", part.y), n).astype(float, copy=False)
@@ -99,16 +100,9 @@ class Source:
             if loss.support is not None:
                 require_within("y", y, loss.support, weights, f"the loss {loss}")
         else:
-            labels, y, live = (
-                per_row("y", as_array("y", part.y), n),
-                np.zeros(n),
-                live_rows(weights),
-            )
-            require_labels(labels, weights)
-            order = declared_order(part.y) if loss.labels == "ordered" else None
-            if order and order not in self.book.orders:
-                self.book.orders.append(order)
-            y[live] = self.book.numbered(labels[live])
+            labels, y, live = read_labels("y", part.y, n), np.zeros(n), live_rows(weights)
+            require_labels(labels.values, weights)
+            y[live] = self.book.numbered(labels._replace(values=labels.values[live]))
         if offset is not None:
             offset = as_numbers("offset", offset).astype(float, copy=False)
             offset = per_row("offset", offset if offset.ndim else np.full(n, offset), n)

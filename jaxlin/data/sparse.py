@@ -13,7 +13,8 @@ PRODUCT_COST = 4  # of a stored entry, in entries of a dense pass
 
 
 def is_scipy(X: Any) -> bool:
-    return type(X).__module__.startswith("scipy.sparse")
+    """``scipy.sparse.issparse``, without the time that importing it takes."""
+    return any(kind.__module__.startswith("scipy.sparse") for kind in type(X).__mro__)
 
 
 def stored(csr: Any) -> Any:

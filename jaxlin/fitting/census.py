@@ -10,7 +10,7 @@ import numpy as np
 from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
 from jaxlin.data.frames import merged_levels, schema_of
-from jaxlin.data.labels import common_order
+from jaxlin.data.labels import pooled_labels
 from jaxlin.data.rows import Observed
 from jaxlin.data.source import Source, Tally
 from jaxlin.fitting.prediction import Response
@@ -77,11 +77,12 @@ def take_census(model: Model, source: Source, data: Data, settings: Any) -> Cens
     offsets = [row for report in reports for row in report["offset"]]
     offset = np.resize(offsets, (len(target.y), *np.shape(offsets)[1:])) if offsets else None
     X = np.broadcast_to(tally.mean, (len(target.y), len(tally.mean)))
-    problem = assembled(model, data._replace(X=X, weights=None, offset=offset), target)
+    given = data._replace(X=X, weights=None, offset=offset)
+    problem = assembled(model, given, target, source.schema)
     problem = problem._replace(target=target.tied())
     codes = None if target.coding is None else source.book.codes(target.coding)
     largest = int(np.argmax([each.weight for each in tallies]))
-    census = Census(problem, Response.of(model.loss, target), tally, largest, codes)
+    census = Census(problem, Response.of(model.loss, target, bool(offsets)), tally, largest, codes)
     hosts.gather(lambda: source.settle(census.finish))
     return census
 
@@ -96,7 +97,7 @@ def _report(source: Source, request: Any) -> dict[str, Any]:
         ],
         "model and options": [repr(request[0]), zlib.crc32(b"".join(numbers))],
     }
-    labels = {"labels": list(source.book.numbers), "orders": source.book.orders}
+    labels = source.book.summary()
     return {"tally": tally, "y": _probes(y), "offset": _probes(offset), "same": same, **labels}
 
 
@@ -111,11 +112,8 @@ def _target(model: Model, reports: list[dict[str, Any]], n: int) -> Target:
     if model.loss.labels is None:
         y = np.array([row for report in reports for row in report["y"]])
         return read_target(model.loss, y, len(y), None)
-    labels = list(dict.fromkeys(label for report in reports for label in report["labels"]))
-    mixed = len({isinstance(label, str) for label in labels}) > 1
-    y = np.resize(np.array(labels, object if mixed else None), min(n, 5 * len(labels) + 100))
-    order = common_order([order for report in reports for order in report["orders"]], labels)
-    return read_target(model.loss, y, len(y), None, order)
+    labels = pooled_labels(reports, n)
+    return read_target(model.loss, labels, len(labels.values), None)
 
 
 def _require_same(subject: str, values: list[Any]) -> None:

@@ -138,7 +138,7 @@ def fit_problem(
 ) -> tuple[Fit, Answer]:
     """The result, and what is needed to explain it."""
     if init is not None:
-        problem = problem._replace(start=read_start(init, problem))
+        problem = problem._replace(start=read_start(init, problem, schema))
         require_concrete("init", problem.start)
     if solver is not None:
         choice.require_able(solver, model.penalty, problem.shape.size)

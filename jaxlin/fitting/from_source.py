@@ -152,7 +152,8 @@ def _solver(source: Source, census: Census, named: Solver | None) -> Solver:
 def _advice(source: Source, census: Census, named: Solver | None, init: Any) -> list[Any]:
     """From this host's rows: a centre for the columns, which of them are rare, and a start."""
     problem, tally = census.problem, census.tally
-    X, start = source.sample(SAMPLE_ROWS)[0], None if init is None else read_start(init, problem)
+    X = source.sample(SAMPLE_ROWS)[0]
+    start = None if init is None else read_start(init, problem, source.schema)
     if not len(X):
         return [None, None, None]
     centre, rare = robust_centre(X, None, tally.mean), rare_columns(X, tally.sd)

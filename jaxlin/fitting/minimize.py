@@ -69,6 +69,7 @@ def minimize(
         raise TypeError(f"penalty must be one such as jl.l1(0.1), not {penalty!r}")
     solver = choice.exact_newton(penalty) if solver is None else solver
     layout, x = _flatten(x0)
+    penalty = penalty.on_columns(layout.columns)
     choice.require_able(solver, penalty, len(x))
     if choice.samples_rows(solver):
         raise ValueError(f"{solver} needs rows of data to sample; use jl.Newton()")

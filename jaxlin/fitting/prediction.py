@@ -15,7 +15,9 @@ from jaxlin.core.compiled import call, in_callers_trace
 from jaxlin.core.control import Array, is_traced, loosened, namespace
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage
+from jaxlin.data.checks import require_offset_for_each
 from jaxlin.data.labels import Coding
+from jaxlin.data.placeholders import placeholder
 from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.target import Target
 from jaxlin.models.loss import Loss, takes
@@ -43,12 +45,27 @@ class Response(Record):
     """Whether the snapshot is in float64."""
     moves: Array | None = None
     """What stands for the learned parameters. Without it, they have to come with each eta."""
+    has_offset: bool | None = static(default=None)
+    """Whether the fit had an offset. It is None if that is not known."""
+    by_least_loss: bool = static(default=False)
+    """Whether the predicted class is that of least loss even if the loss is not a likelihood."""
 
     @staticmethod
-    def of(loss: Loss, target: Target) -> "Response":
+    def of(loss: Loss, target: Target, has_offset: bool) -> "Response":
         y_shape = () if target.separate else target.y.shape[1:]
         response = Response(loss, target.loss, target.coding, None, target.learned, y_shape)
-        return response._snapshot(target.loss, traced=False)
+        return response.replace(has_offset=has_offset)._snapshot(target.loss, traced=False)
+
+    def require_offset(self, offset: Any) -> None:
+        """Refuse an offset for new rows, or the lack of one, that may not be what was meant."""
+        if offset is None and self.has_offset:
+            raise ValueError(
+                "this fit had an offset, so its predictions need one too; pass the new rows' "
+                "offset, or offset=0 for a rate"
+            )
+        if self.has_offset is not None and not self.loss.separate:
+            outputs = self.loss.shape if self.learned is None else self.learned.outputs
+            require_offset_for_each(placeholder(offset), outputs)
 
     def restaged(self, *, traced: bool) -> "Response":
         """With a new snapshot, in float64 or if ``traced`` in the caller's precision."""

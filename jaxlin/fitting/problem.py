@@ -8,9 +8,10 @@ from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
 from jaxlin.data.checks import live_rows
 from jaxlin.data.columns import Moments, column_moments
-from jaxlin.data.frames import Schema, read_training
+from jaxlin.data.frames import Schema, column_keys, read_training
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed
+from jaxlin.data.series import require_aligned
 from jaxlin.data.sparse import Sparse
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.target import Target, read_target
@@ -30,6 +31,10 @@ class Data(NamedTuple):
     standardize: bool
     dense_for: str | None = None
     """What has been asked for that needs a dense X."""
+
+    def require_aligned(self, **others: Any) -> None:
+        """Refuse pandas arguments, ``others`` among them, whose rows are in different orders."""
+        require_aligned(X=self.X, y=self.y, weights=self.weights, offset=self.offset, **others)
 
 
 class Problem(NamedTuple):
@@ -98,15 +103,17 @@ def read_problem(model: Model, data: Data) -> tuple[Problem, Schema, Response]:
 
 def read_unchecked(model: Model, given: Data) -> tuple[Problem, Schema, Response]:
     """The same, for a model that may hold traced values."""
+    given.require_aligned()
     data, schema, weights = read_training(
         given.X, given.weights, bool(given.intercept), given.dense_for
     )
     target = read_target(model.loss, given.y, len(data), weights)
-    problem = assembled(model, given._replace(X=data, weights=weights), target)
-    return problem, schema, Response.of(model.loss, target)
+    problem = assembled(model, given._replace(X=data, weights=weights), target, schema)
+    has_offset = problem.offset is not None and bool(problem.offset.any())
+    return problem, schema, Response.of(model.loss, target, has_offset)
 
 
-def assembled(model: Model, data: Data, target: Target) -> Problem:
+def assembled(model: Model, data: Data, target: Target, schema: Schema) -> Problem:
     """From data whose X and weights are checked, and their target."""
     X, _, weights, offset, intercept, standardize, _ = data
     for name, flag in ("intercept", intercept), ("standardize", standardize):
@@ -115,4 +122,5 @@ def assembled(model: Model, data: Data, target: Target) -> Problem:
     offset = target.read_offset(offset, len(X), weights)
     intercept = intercept or (target.learned is not None and target.learned.shift is not None)
     tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
-    return Problem(X, tied, weights, offset, model.penalty, bool(intercept), bool(standardize))
+    penalty = model.penalty.on_columns(column_keys(schema, X.shape[1]))
+    return Problem(X, tied, weights, offset, penalty, bool(intercept), bool(standardize))

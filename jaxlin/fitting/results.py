@@ -138,7 +138,7 @@ class Fit(Outcome):
 
     @property
     def classes(self) -> NDArray[Any] | None:
-        """A classifier's labels as the user gave them, sorted."""
+        """A classifier's labels as the user gave them: in their declared order, or else sorted."""
         return None if self.response.coding is None else self.response.coding.classes
 
     @property
@@ -162,6 +162,7 @@ class Fit(Outcome):
                 "this is a batch of fits; predict under jax.vmap, or pick one with "
                 "jax.tree.map(lambda a: a[k], fits)"
             )
+        self.response.require_offset(offset)
         return linear_predictor(X, self.schema, self.coef, self.intercept, offset)
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
@@ -180,10 +181,24 @@ class Fit(Outcome):
 
         save(self, path)
 
+    def about_classes(self) -> list[str]:
+        """For tables, a line that says what one eta means for the classes, if it has a meaning."""
+        if self.classes is None or self.coef.ndim > 1:
+            return []
+        names = [repr(label) for label in np.asarray(self.classes).tolist()]
+        if len(names) == 2:
+            return [f"The class modelled is {names[1]}, against {names[0]}."]
+        if len(names) > SHOWN_OUTPUTS:
+            names[SHOWN_OUTPUTS - 1 : -1] = ["..."]
+        return [f"The classes are in the order {' < '.join(names)}."]
+
     def _shown(self) -> str:
+        classes = [f"  {line}" for line in self.about_classes()]
         with np.printoptions(precision=6):
             params = [f"  {name} = {np.array(value)}" for name, value in self.params.items()]
-        return "\n".join([f"Fit of {self.model}", self._summary(), *params, *self._table()])
+        return "\n".join(
+            [f"Fit of {self.model}", self._summary(), *classes, *params, *self._table()]
+        )
 
     def _table(self) -> list[str]:
         """The coefficients. If there are many, the first that are not zero."""

@@ -1,6 +1,6 @@
 """Where a fit starts, and where it starts again if that was so poor as to hide the answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.status import Status
 from jaxlin.data.checks import as_numbers, live_rows, require_finite
+from jaxlin.data.frames import Schema, column_keys, feature_names
 from jaxlin.data.placeholders import placeholder
 from jaxlin.data.rows import Observed
 from jaxlin.fitting.problem import Problem
+from jaxlin.fitting.results import Fit
 from jaxlin.objectives.landscape import is_redescending
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.restricted import Restricted
@@ -100,13 +102,19 @@ def _lowest(objective: LinearObjective | Restricted, starts: list[Array]) -> Arr
     return min(finite, key=objective.total).x if finite else None
 
 
-def read_start(init: Any, problem: Problem) -> Array:
+def read_start(init: Any, problem: Problem, schema: Schema) -> Array:
     """One row for each output or target: its coefficients, then its intercept."""
-    p, outputs, params = problem.shape.p, problem.target.outputs, getattr(init, "params", {})
-    if hasattr(init, "coef"):
-        init = init.coef, init.intercept
-    paired = isinstance(init, tuple) and len(init) == 2 and np.ndim(init[0]) > 0
+    p, outputs, params = (
+        problem.shape.p,
+        problem.target.outputs,
+        init.params if isinstance(init, Fit) else {},
+    )
+    if hasattr(init, "coef") and not hasattr(init, "iloc"):
+        init = _in_order(init, schema), init.intercept
+    paired = isinstance(init, tuple) and len(init) == 2
+    paired = paired and (isinstance(init[0], Mapping) or np.ndim(init[0]) > 0)
     given: Any = init if paired else (init, 0.0)
+    given = column_keys(schema, p).arranged("init", given[0]), given[1]
     coef, intercept = (a if namespace(a) is not np else as_numbers("init", a) for a in given)
     if coef.shape != (p, *outputs) or intercept.shape not in ((), outputs):
         raise ValueError(
@@ -118,3 +126,12 @@ def read_start(init: Any, problem: Problem) -> Array:
     require_finite("init", placeholder(start))
     start, learned = xp.atleast_2d(start.T), problem.target.learned
     return start if learned is None else learned.start(start, params)
+
+
+def _in_order(earlier: Any, schema: Schema) -> Array:
+    """An earlier result's coefficients, rearranged if it had the same columns in another order."""
+    theirs, mine = feature_names(getattr(earlier, "schema", None)), feature_names(schema)
+    if theirs is None or mine is None or theirs == mine or sorted(theirs) != sorted(mine):
+        return earlier.coef
+    position = {name: j for j, name in enumerate(theirs)}
+    return earlier.coef[np.array([position[name] for name in mine])]

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
 from jaxlin.data.checks import (
-    as_array,
     as_numbers,
     as_offset,
     live_rows,
@@ -16,7 +15,7 @@ from jaxlin.data.checks import (
     require_finite,
     require_within,
 )
-from jaxlin.data.labels import Coding, declared_order, encode, encode_in_order
+from jaxlin.data.labels import Coding, encode, read_labels
 from jaxlin.fitting.learned import Learned
 from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
@@ -47,6 +46,8 @@ class Target(NamedTuple):
 
     def read_offset(self, offset: Any, n: int, weights: NDArray[Any] | None) -> NDArray[Any] | None:
         """With an entry for each output, learned parameters included."""
+        if not (self.separate or self.loss.separate):
+            require_offset_for_each(offset, self.outputs)
         offset = as_offset(offset, n, self.outputs, weights)
         if offset is None or self.learned is None:
             return offset
@@ -59,16 +60,9 @@ class Target(NamedTuple):
         return Target(self.loss.for_each(self.y.shape[1], summed=True), self.y)
 
 
-def read_target(
-    loss: Loss, y: Any, n: int, weights: NDArray[Any] | None, order: list[Any] | None = None
-) -> Target:
-    """``order`` is that of the labels, if y cannot declare it."""
-    if loss.labels is not None:
-        given, labels = per_row("y", as_array("y", y), n), loss.labels
-        if labels == "ordered":
-            y, coding = encode_in_order(given, order or declared_order(y), weights)
-        else:
-            y, coding = encode(given, None if isinstance(labels, str) else labels, weights)
+def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
+    if (labels := loss.labels) is not None:
+        y, coding = encode(read_labels("y", y, n), labels, weights)
         classes = len(coding.codes)
         outputs = loss.outputs(classes) if callable(loss.outputs) else loss.outputs
         if isinstance(labels, str) and outputs is not None and classes - outputs not in (0, 1):

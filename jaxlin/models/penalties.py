@@ -1,8 +1,8 @@
 """Penalties on the coefficients, as users declare them."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +10,36 @@ from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import brief, nan_unless, setting
 from jaxlin.core.control import Array, is_traced, namespace, tiny
+from jaxlin.core.naming import Columns, Names, split_names
 from jaxlin.core.pickling import reduced
 from jaxlin.core.record import Record, static
 from jaxlin.models.groups import Grouping, read_groups
+
+PerColumn = ArrayLike | Mapping[Any, Any] | None
+"""In the order of the columns, or as a dict or Series by name."""
+
+
+class ByName(Record):
+    """Values that are known by name until a fit has its columns."""
+
+    values: Array
+    """One for each name, and then the one for any column that is not named."""
+    names: Names = static()
+
+    def __rmul__(self, lam: Array) -> "ByName":
+        return self.replace(values=lam * self.values)
+
+    __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__
+
+
+def _matched(what: str, values: Any, columns: Columns) -> Array:
+    if not isinstance(values, ByName):
+        return values
+    return values.values[columns.match(what, values.names)]
+
+
+def _brief(values: Any) -> str:
+    return "..." if isinstance(values, ByName) else brief(values)
 
 
 class Term(Record):
@@ -25,8 +52,12 @@ class Term(Record):
     def smooth(self) -> bool:
         return False
 
+    def on_columns(self, columns: Columns) -> Self:
+        """With what was given by name put in the order of the columns."""
+        return self.replace(strength=_matched("factors", self.strength, columns))
+
     def __repr__(self) -> str:
-        return f"{self.name}({brief(self.strength)})"
+        return f"{self.name}({_brief(self.strength)})"
 
 
 class L1(Term):
@@ -45,6 +76,11 @@ class GroupL1(Term):
     grouping: Grouping = static()
     name = "group_l1"
 
+    def on_columns(self, columns: Columns) -> Self:
+        grouping = self.grouping.on_columns(columns)
+        strength = _matched("factors", self.strength, grouping.groups(columns))
+        return self.replace(strength=strength, grouping=grouping)
+
 
 class Bounds(Term):
     """Zero within a box and infinite outside it, whatever the strength."""
@@ -53,13 +89,25 @@ class Bounds(Term):
     upper: Array
     name = "bounds"
 
+    def on_columns(self, columns: Columns) -> Self:
+        lower, upper = (_matched("bounds", end, columns) for end in (self.lower, self.upper))
+        return self.replace(lower=lower, upper=upper)
+
     def __repr__(self) -> str:
-        return f"bounds({brief(self.lower)}, {brief(self.upper)})"
+        return f"bounds({_brief(self.lower)}, {_brief(self.upper)})"
 
 
 class Tikhonov(Term):
     matrix: Array
+    names: Names | None = static(default=None)
+    """Of the matrix's rows and columns, if it was a data frame."""
     name = "tikhonov"
+
+    def on_columns(self, columns: Columns) -> Self:
+        if self.names is None:
+            return self
+        order = columns.match("tikhonov's P", self.names, complete=True)
+        return self.replace(matrix=self.matrix[np.ix_(order, order)], names=None)
 
     @property
     def smooth(self) -> bool:
@@ -121,6 +169,10 @@ class Penalty(Record):
         """What :func:`penalty` was given, if that made it."""
         return next((term.function for term in self.of(Custom)), None)
 
+    def on_columns(self, columns: Columns) -> "Penalty":
+        """With what was given by name put in the order of the columns."""
+        return Penalty(tuple(term.on_columns(columns) for term in self.terms))
+
     def of(self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]
 
@@ -155,17 +207,24 @@ class Penalty(Record):
         return total
 
 
-def _strength(lam: float, factors: ArrayLike | None, each: str = "column") -> Array:
+def _strength(lam: float, factors: PerColumn, each: str = "column") -> Array:
     lam = setting("lam", lam)
     if factors is None:
         return lam
-    factors, wanted = (
-        _floats(factors),
-        f"factors must be one finite number of at least 0 for each {each}",
-    )
+    names, factors = _read_values(factors, default=1.0)
+    wanted = f"factors must be one finite number of at least 0 for each {each}"
     if factors.ndim != 1:
         raise ValueError(wanted)
-    return lam * _checked(factors, (factors >= 0) & (factors < np.inf), wanted)
+    strength = lam * _checked(factors, (factors >= 0) & (factors < np.inf), wanted)
+    return strength if names is None else ByName(strength, names)
+
+
+def _read_values(values: Any, default: float) -> tuple[Names | None, Array]:
+    """Any names, and the values. Those that have names are followed by ``default``."""
+    names, values = split_names(values)
+    if names is not None:
+        values = [*(default if value is None else value for value in values), default]
+    return names, _floats(default if values is None else values)
 
 
 def _floats(values: Any) -> Array:
@@ -180,50 +239,59 @@ def _checked(values: Array, valid: Array, message: str) -> Array:
     return values
 
 
-def l1(lam: float = 1.0, factors: ArrayLike | None = None) -> Penalty:
+def l1(lam: float = 1.0, factors: PerColumn = None) -> Penalty:
     """``lam * sum(factors * abs(w))``, which sets some coefficients exactly to zero."""
     return Penalty((L1(_strength(lam, factors)),))
 
 
-def l2(lam: float = 1.0, factors: ArrayLike | None = None) -> Penalty:
+def l2(lam: float = 1.0, factors: PerColumn = None) -> Penalty:
     """``lam * sum(factors * w**2)``. There is no factor of one half."""
     return Penalty((L2(_strength(lam, factors)),))
 
 
-def group_l1(lam: float = 1.0, groups: Any = None, factors: ArrayLike | None = None) -> Penalty:
+def group_l1(lam: float = 1.0, groups: Any = None, factors: PerColumn = None) -> Penalty:
     """``lam * sum(factors * norm(w[group]))``, which sets whole groups exactly to zero.
 
     A group holds its columns' coefficients for all classes, outputs or targets.
 
     Args:
-        groups: a label for each column, or a list of lists of column numbers, which leaves any
-            other column unpenalised. By default each column is a group.
-        factors: one for each group, in the order of the sorted labels or of the lists. A group's
-            size is not allowed for unless they do so.
+        groups: a label for each column, in order or by the columns' names; or lists of the numbers
+            or names of columns, which leave any other unpenalised. By default each is a group.
+        factors: one for each group: by label, or in the order of the sorted labels or of the
+            lists. A group's size is not allowed for unless they do so.
     """
     return Penalty((GroupL1(_strength(lam, factors, "group"), read_groups(groups)),))
 
 
-def bounds(lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> Penalty:
+def bounds(lower: PerColumn = None, upper: PerColumn = None) -> Penalty:
     """The constraint ``lower <= w <= upper``, in the units of X even with ``standardize``.
 
-    Each end is a number, or one for each column. None or infinity leaves it open.
+    Each end is a number, one for each column, or a dict or Series of them by name. None or infinity
+    leaves it open, as does leaving a name out.
     """
-    low = _floats(-np.inf if lower is None else lower)
-    high = _floats(np.inf if upper is None else upper)
-    if max(low.ndim, high.ndim) > 1 or (low.ndim and high.ndim and len(low) != len(high)):
+    (low_names, low), (high_names, high) = _read_values(lower, -np.inf), _read_values(upper, np.inf)
+    by_position = low_names is None and high_names is None
+    if max(low.ndim, high.ndim) > 1 or (
+        by_position and low.ndim == high.ndim == 1 and len(low) != len(high)
+    ):
         raise ValueError(
             "each of the bounds must be a number or one for each column, "
             f"but lower has shape {low.shape} and upper {high.shape}"
         )
     wanted = "bounds need lower <= upper, with a finite value between them and no NaN"
-    low = _checked(low, (low <= high) & (low < np.inf) & (high > -np.inf), wanted)
-    return Penalty((Bounds(1.0, low, high),))
+    low, high = _checked(low, low < np.inf, wanted), _checked(high, high > -np.inf, wanted)
+    if by_position:  # otherwise the fit compares them, once they are matched
+        low = _checked(low, low <= high, wanted)
+    ends = (low, low_names), (high, high_names)
+    return Penalty((Bounds(1.0, *(ByName(end, names) if names else end for end, names in ends)),))
 
 
-def tikhonov(P: ArrayLike) -> Penalty:
+def tikhonov(P: Any) -> Penalty:
     """``w @ P @ w`` for a positive semidefinite P, summed over classes, outputs or targets."""
-    matrix = _floats(P.toarray() if hasattr(P, "toarray") else P)
+    names, given = None, P.toarray() if hasattr(P, "toarray") else P
+    if hasattr(P, "loc") and np.ndim(P) == 2 and set(P.index) == set(P.columns):
+        names, given = Names(tuple(P.columns), in_order=True), P.loc[P.columns]
+    matrix = _floats(given)
     wanted = (
         f"P must be a finite square matrix, but its shape is {matrix.shape}; "
         "to penalise the squares of D @ w, pass D.T @ D"
@@ -238,7 +306,7 @@ def tikhonov(P: ArrayLike) -> Penalty:
         root = np.array(np.nan)
     wanted = "P must be positive semidefinite, or it rewards large w"
     matrix = _checked(matrix, xp.isfinite(root), wanted)
-    return Penalty((Tikhonov(1.0, matrix),))
+    return Penalty((Tikhonov(1.0, matrix, names),))
 
 
 def penalty(

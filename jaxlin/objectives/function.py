@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
+from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged
 from jaxlin.objectives.base import Objective, Point
@@ -24,6 +25,20 @@ class Layout(Record):
 
     structure: Any = static()
     shapes: tuple[tuple[int, ...], ...] = static()
+
+    @property
+    def columns(self) -> Columns:
+        """Each entry is named by the keys of the dicts that hold it, the innermost first."""
+        sizes = [math.prod(shape) for shape in self.shapes]
+        leaves = jax.tree.leaves_with_path(self.structure.unflatten(sizes))
+        keys = [
+            [step.key for step in reversed(path) if isinstance(step, jax.tree_util.DictKey)]
+            for path, _ in leaves
+        ]
+        if not all(keys):
+            return Columns(sum(sizes))
+        pairs = list(zip(keys, sizes, strict=True))
+        return Columns(sum(sizes), lambda: [own for own, size in pairs for _ in range(size)])
 
     def unravel(self, x: Array) -> Any:
         leaves, first = [], 0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin.core.status import Status
-from jaxlin.data.frames import Column
+from jaxlin.data.frames import Column, column_keys
 from jaxlin.data.labels import Coding
 from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.prediction import Response
@@ -48,6 +48,7 @@ class WrongModel(ValueError):
 def contents_of(fit: Fit) -> dict[str, Any]:
     loss, response = fit.model.loss, fit.response
     coding, learned, solver = response.coding, response.learned, fit.solver.described
+    penalty = fit.model.penalty.on_columns(column_keys(fit.schema, len(fit.coef)))
     return {
         "loss": {
             "name": loss.name,
@@ -57,7 +58,8 @@ def contents_of(fit: Fit) -> dict[str, Any]:
             "y_shape": response.y_shape,
             "signature": response.signature(),
         },
-        "penalty": [_term_contents(term) for term in fit.model.penalty.terms],
+        "penalty": [_term_contents(term) for term in penalty.terms],
+        "prediction": {"has_offset": response.has_offset, "by_least_loss": response.by_least_loss},
         "columns": fit.schema
         and [
             {
@@ -89,7 +91,7 @@ def contents_of(fit: Fit) -> dict[str, Any]:
 def _term_contents(term: Term) -> dict[str, Any]:
     if isinstance(term, Custom):
         return {"name": "custom", "strength": term.strength}
-    fields = {key: value for key, value in vars(term).items() if key != "grouping"}
+    fields = {key: value for key, value in vars(term).items() if key not in ("grouping", "names")}
     if isinstance(term, GroupL1):
         fields |= {"groups": term.grouping.numbers, "complete": term.grouping.complete}
     return {"name": term.name, **fields}
@@ -108,6 +110,13 @@ def _result_contents(fit: Fit) -> dict[str, Any]:
         "rank": None if fit.rank is None else int(fit.rank),
         "history": fit.history and fit.history._asdict(),
     }
+
+
+def upgraded(contents: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a file of any earlier version, in the form of the current one."""
+    if contents["version"] == 1:
+        return contents | {"prediction": {"has_offset": None, "by_least_loss": True}}
+    return contents
 
 
 def fit_from(contents: dict[str, Any], given: Model | None) -> Fit:
@@ -201,6 +210,7 @@ def _response(loss: Loss, contents: dict[str, Any], *, checked: bool) -> Respons
     )
     blank = RowLoss(loss, tuple(saved["eta_shape"]))
     response = Response(loss, blank, coding, None, learned, tuple(saved["y_shape"]))
+    response = response.replace(**contents["prediction"])
     if not checked:
         return response.restaged(traced=False)
     wrong = WrongModel(

@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxlin.fitting.results import Fit
 from jaxlin.models.model import ModelLike, as_model
-from jaxlin.storage.contents import WrongModel, contents_of, fit_from
+from jaxlin.storage.contents import WrongModel, contents_of, fit_from, upgraded
 
-FORMAT, VERSION = "jaxlin fit", 1
+FORMAT, VERSION = "jaxlin fit", 2
 HEADER = "fit.json"
 
 
@@ -30,7 +30,8 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         arrays[name := f"{len(arrays)}.npy"] = np.asarray(values, float)
         return {"array": name}
 
-    header = json.dumps({"format": FORMAT, "version": VERSION, **contents_of(fit)}, default=stored)
+    contents = {"format": FORMAT, "version": VERSION, **contents_of(fit)}
+    header = json.dumps(contents, default=stored, allow_nan=False)
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be written, since its folder does not exist")
@@ -78,7 +79,7 @@ def load(path: str | os.PathLike[str], model: ModelLike | None = None) -> Fit:
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
             if (version := header["version"]) <= VERSION:
-                return fit_from(json.loads(text, object_hook=restored), given)
+                return fit_from(upgraded(json.loads(text, object_hook=restored)), given)
     except (WrongModel, ImportError):
         raise
     except Exception as error:  # damage can show itself at any step

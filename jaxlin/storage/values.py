@@ -11,6 +11,8 @@ import numpy as np
 def encoded(value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
         value = value.item()
+    if type(value) is float and not np.isfinite(value):  # JSON has no such numbers
+        return {"float": str(value)}
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, tuple):
@@ -48,6 +50,7 @@ def decoded(value: Any) -> Any:
             right = right.tz_convert(left.tz) if left.tz else right
         return pd.Interval(left, right, closed)
     readers: Any = {
+        "float": float,
         "bytes": bytes.fromhex,
         "decimal": decimal.Decimal,
         "date": datetime.date.fromisoformat,
