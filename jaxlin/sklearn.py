@@ -198,7 +198,7 @@ class Classifier(ClassifierMixin, _Estimator):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _from_losses(self, each: Fit, eta: NDArray[Any]) -> NDArray[Any]:
-        scores = -each.response.losses(eta)
+        scores = each.response.scores(eta)
         scores = scores[:, self._order] if len(self.fits_) == 1 else scores
         return np.diff(scores) if scores.shape[1] == 2 else scores
 

@@ -66,6 +66,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     loss, (data, _, _) = as_model(model).loss, read_training(X, None, intercept=True)
     require_finite("X", data)
     target = read_target(loss, y, len(data), None)
+    target.require_in_range(loss, None)
     targets = np.unique(target.y.ravel() if target.separate else target.y, axis=0)
     targets = targets[np.arange(TARGETS) * (len(targets) - 1) // (TARGETS - 1)]
     targets = targets.astype(int if target.loss.integer else float)

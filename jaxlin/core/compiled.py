@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
 
 from jaxlin.core.control import is_traced
+from jaxlin.core.devices import beside, full_precision
 
 T = TypeVar("T")
 
@@ -19,20 +19,6 @@ MAX_PROGRAMS = 128  # each holds a few megabytes; one fit uses between one and s
 
 _lock = threading.Lock()  # threads that start a pass together must get the same program
 _era: list[object] = [None]
-
-
-def full_precision() -> Any:
-    """An accelerator would otherwise multiply float32 matrices in reduced precision. A CPU never
-    does, and on jax 0.12.2 the setting makes its products three times slower."""
-    return jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest")
-
-
-def unbatched(function: Callable[..., T]) -> Callable[..., T]:
-    """For a call to LAPACK, which ``vmap`` then makes once for each member. It has no derivative.
-
-    On a CPU, jaxlib's batched calls wait for the threads that they run on, so two can deadlock.
-    """
-    return sequential_vmap(function) if jax.default_backend() == "cpu" else function
 
 
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
@@ -73,7 +59,7 @@ def in_callers_trace(function: Callable[..., T], *args: Any) -> T:
 def launch(function: Callable[..., T], *args: Any) -> T:
     """Start ``function(*args)`` compiled. The JAX arrays returned may still be in the making."""
     # Both are local to the thread. The second runs it now even within a caller's jit.
-    with jax.enable_x64(True), jax.core.eval_context():
+    with jax.enable_x64(True), jax.core.eval_context(), beside(args):
         return in_callers_trace(function, *args)
 
 

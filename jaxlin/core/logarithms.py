@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxlin.core.control import Array
+from jaxlin.core.jaxprs import is_defined_in, replaced
 from jaxlin.core.special import logaddexp, softplus
 
 
@@ -43,7 +44,7 @@ def _rewritten(jaxpr: Any) -> Any:
     def rewrite(eqn: Any) -> Any:
         name = eqn.primitive.name
         if name == "custom_jvp_call" and _is_jaxs(eqn.params["call_jaxpr"], "logaddexp"):
-            return _replaced(eqn, logaddexp, eqn.invars)
+            return replaced(eqn, logaddexp, eqn.invars)
         if name == "jit":
             inner = eqn.params["jaxpr"]
             changed = _rewritten(inner.jaxpr)
@@ -62,7 +63,7 @@ def _rewritten(jaxpr: Any) -> Any:
             result = softplus(result) if name == "log1p" else result
             return jnp.broadcast_to(result, aval.shape).astype(aval.dtype)
 
-        return _replaced(eqn, jax.jit(safe_log), atoms)
+        return replaced(eqn, jax.jit(safe_log), atoms)
 
     equations = [rewrite(eqn) for eqn in jaxpr.eqns]
     unchanged = all(new is old for new, old in zip(equations, jaxpr.eqns, strict=True))
@@ -70,13 +71,8 @@ def _rewritten(jaxpr: Any) -> Any:
 
 
 def _is_jaxs(jaxpr: Any, name: str) -> bool:
-    info = getattr(jaxpr, "jaxpr", jaxpr).debug_info
-    return info.func_name == name and (info.func_filename or "").startswith(jax.__path__[0])
-
-
-def _replaced(eqn: Any, jitted: Callable[..., Array], atoms: list[Any]) -> Any:
-    (call,) = jax.make_jaxpr(jitted)(*(atom.aval for atom in atoms)).eqns
-    return call.replace(invars=atoms, outvars=eqn.outvars)
+    named = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_name == name
+    return named and is_defined_in(jaxpr, *jax.__path__)
 
 
 def _log_cosh(x: Array) -> Array:

@@ -6,7 +6,9 @@ read become its inputs, so changing them compiles nothing.
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +16,15 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.core.control import Array
+from jaxlin.core.devices import full_precision
+from jaxlin.core.jaxprs import equations, is_defined_in, replaced, rewritten
 from jaxlin.core.record import Record, static
+
+# The functions in these folders read nothing that a user can change.
+LIBRARIES = (*jax.__path__, str(Path(__file__).parents[1]))
+
+_snapshot = jax.make_user_context()  # JAX's caches of traces tell its values apart
+_snapshots = itertools.count()
 
 
 class Program:
@@ -51,10 +61,18 @@ def stage(function: Callable[..., Any], *examples: Any, traced: bool = False) ->
     A ``custom_jvp`` rule is not part of a function's own trace, so stage the function together
     with its gradient. It is staged in float64, or if ``traced`` in the caller's precision.
     """
-    with contextlib.nullcontext() if traced else jax.enable_x64(True):
+
+    def trace() -> Any:
         # The wrapper is new at each call, so JAX cannot answer from its own cache.
-        closed, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
-    jaxpr = closed.jaxpr
+        return jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
+
+    # The precision of a product is fixed when it is traced, not when it runs.
+    with contextlib.nullcontext() if traced else jax.enable_x64(True), full_precision():
+        closed, shapes = trace()
+        if any(map(_may_be_stale, equations(closed.jaxpr))):
+            with _snapshot(next(_snapshots)):
+                closed, shapes = trace()
+        jaxpr = rewritten(closed.jaxpr, _without_reverse_rule)
     names, constants = list(jaxpr.constvars), list(closed.consts)
 
     def lift(atom: Any) -> Any:
@@ -64,13 +82,34 @@ def stage(function: Callable[..., Any], *examples: Any, traced: bool = False) ->
         constants.append(_literal(atom))
         return names[-1]
 
-    equations = [
+    lifted = [
         # XLA turns a fixed power such as 2.0 into products, which are many times faster.
         eqn if eqn.primitive.name == "pow" else eqn.replace(invars=[*map(lift, eqn.invars)])
         for eqn in jaxpr.eqns
     ]
-    program = Program(jaxpr.replace(constvars=names, eqns=equations))
+    program = Program(jaxpr.replace(constvars=names, eqns=lifted))
     return Staged(constants, program, jax.tree.structure(shapes))
+
+
+def _may_be_stale(eqn: Any) -> bool:
+    """``jit``, ``checkpoint``, ``cond`` and loops keep their first trace of an inner function.
+
+    Refreshing those also retraces all of ``jax.numpy``, so it is done only where it can matter.
+    """
+    inner = list(core.jaxprs_in_params(eqn.params))
+    if eqn.primitive.name in ("jit", "custom_jvp_call"):
+        return not all(is_defined_in(each, *LIBRARIES) for each in inner)
+    return bool(inner)
+
+
+def _without_reverse_rule(eqn: Any) -> Any:
+    """A ``custom_vjp`` call as the plain function, which forward mode can pass for the curvature.
+
+    The rule has already given the gradient, which alone decides the answer.
+    """
+    if eqn.primitive.name != "custom_vjp_call":
+        return eqn
+    return replaced(eqn, jax.jit(core.jaxpr_as_fun(eqn.params["call_jaxpr"])), eqn.invars)
 
 
 def stand_in(tree: Any) -> Any:
@@ -110,7 +149,7 @@ def _describe_equations(jaxpr: Any) -> Hashable:
         return numbers.setdefault(atom, len(numbers)), atom.aval
 
     def parameters(eqn: Any) -> Hashable:
-        if eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+        if eqn.primitive.name == "custom_jvp_call":
             # Its rule is a new object at each trace; the staged gradient shows what it does.
             return eqn.params.get("name"), _describe(eqn.params["call_jaxpr"])
         return tuple((key, _describe(value)) for key, value in eqn.params.items())

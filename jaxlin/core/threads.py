@@ -1,7 +1,9 @@
 """Sharing work between threads."""
 
+import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,14 +15,21 @@ T = TypeVar("T")
 
 # XLA runs one loop over blocks on one core, so each thread launches its own. Measured on two
 # cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
-THREADS = min(os.cpu_count() or 1, 16)
+# A scheduler may allow this process only some of the cores, and only Linux can say which.
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+THREADS = min(CORES, 16)
 THREAD_ELEMENTS = 2**17  # less work than a pass over this many does not repay waking a thread
 # Entries of X for which whole fits run side by side. With fewer, Python's lock takes most of the
 # time, and with more, one fit keeps the threads busy.
 SIDE_BY_SIDE = range(50_000, 10**7)
 
 _own = threading.local()
-_pool = ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Each process has its own, since a forked child inherits none of its parent's threads."""
+    return ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
 
 
 def share(function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
@@ -30,7 +39,7 @@ def share(function: Callable[[int, int], T], count: int, work: float, unit: int 
     edges = [min(count, units * k // lanes * unit) for k in range(lanes + 1)]
     mine, *others = itertools.pairwise(edges)
     quiet = np.errstate(all="ignore")(function)  # the caller's setting is local to its thread
-    futures = [_pool.submit(quiet, *bounds) for bounds in others]
+    futures = [_pool(os.getpid()).submit(quiet, *bounds) for bounds in others]
     return [function(*mine), *(future.result() for future in futures)]
 
 

@@ -74,6 +74,7 @@ def take_census(model: Model, source: Source, data: Data, settings: Any) -> Cens
 
     target = _target(model, reports, tally.n)
     require_concrete("the model, or a value that it reads,", (model, target.loss))
+    target.require_in_range(model.loss, None)
     offsets = [row for report in reports for row in report["offset"]]
     offset = np.resize(offsets, (len(target.y), *np.shape(offsets)[1:])) if offsets else None
     X = np.broadcast_to(tally.mean, (len(target.y), len(tally.mean)))

@@ -8,6 +8,7 @@ import scipy.linalg
 
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
+from jaxlin.core.devices import no_mesh
 from jaxlin.core.status import Status
 from jaxlin.data.batches import Batches, Mapped, Part
 from jaxlin.data.columns import SAMPLE_ROWS, Moments, rare_columns, robust_centre
@@ -111,8 +112,8 @@ def fit_source(
 ) -> tuple[Fit, Answer]:
     if starts is not None:
         raise NeedsArray(f"starts cannot be used with {source.name}; pass each start as init")
-    # Each launch is on one device, whatever mesh the caller has set.
-    with np.errstate(all="ignore"), single_threaded_blas(), jax.set_mesh(None):
+    # Each launch is on one device, whatever mesh the caller has set, and outside any trace.
+    with np.errstate(all="ignore"), single_threaded_blas(), no_mesh(), jax.core.eval_context():
         census = take_census(
             model, source, data, (request.tol, request.max_iter, init is None, named)
         )

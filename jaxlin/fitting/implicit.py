@@ -14,8 +14,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
-from jaxlin.core.compiled import full_precision, unbatched
 from jaxlin.core.control import EPSILON, Array, loosened
+from jaxlin.core.devices import full_precision, unbatched
 from jaxlin.objectives.base import Objective
 from jaxlin.objectives.chain_rule import off_zero
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlin.core.arguments import TracedError, count, require_concrete
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import Array, namespace
+from jaxlin.core.devices import beside
 from jaxlin.core.staging import Staged
 from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.data.checks import as_numbers
@@ -22,7 +23,7 @@ from jaxlin.fitting.results import Minimum, with_minima
 from jaxlin.models.penalties import Penalty
 from jaxlin.objectives.function import FunctionObjective, Layout
 from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
-from jaxlin.objectives.row_loss import stage_scalar
+from jaxlin.objectives.row_loss import stage_function
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request, solve, solve_in_trace
@@ -83,7 +84,7 @@ def minimize(
         def flat(x: Any) -> Any:
             return fun(layout.unravel(x), *jax.tree.map(_traceable, args))
 
-        function = stage_scalar(flat, "fun", np.zeros(len(x)), traced=traced)
+        function = stage_function(flat, "fun", len(x), traced)
         return function, staged_penalty(penalty, Shape(len(x)), layout.unravel, traced)
 
     try:
@@ -97,8 +98,11 @@ def minimize(
         limits = request.in_trace(choice.for_trace(solver, penalty, len(x), request))
         return in_callers_trace(_in_trace, *snapshots(traced=True), x, layout, solver, *limits)
 
+    if not jax.sharding.get_abstract_mesh().empty:
+        with beside(staged):  # unless it reads sharded arrays, it runs without the caller's mesh
+            staged, terms = snapshots(traced=False)
     options, parts = request.options(solver), penalty_parts(terms, Shape(len(x)))
-    with jax.enable_x64(True), jax.core.eval_context():
+    with jax.enable_x64(True), jax.core.eval_context(), beside(staged):
         # Large constants are handed to JAX once, not at each stretch.
         staged = jax.tree.map(lambda a: jax.device_put(a) if a.size > 2**14 else a, staged)
     extra = 0 if starts is None else count("starts", starts, least=1) - 1

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import call, in_callers_trace
 from jaxlin.core.control import Array, is_traced, loosened, namespace
+from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage
 from jaxlin.data.checks import require_offset_for_each
@@ -97,7 +98,8 @@ class Response(Record):
         own = self.suiting(np.zeros(0))
         blank = vars(own) | {"loss": RowLoss(self.declared, self.loss.shape), "mean": None}
         signature = None if self.declared.pure else own.signature()
-        blank.pop("is_likelihood", None)
+        for cached in "is_likelihood", "_roles":
+            blank.pop(cached, None)
         return _unpickled, (blank, jax.tree.leaves((own.loss, own.mean)), signature)
 
     def _snapshot(self, row: RowLoss, traced: bool) -> "Response":
@@ -108,7 +110,8 @@ class Response(Record):
             own, *params = (eta,) if learned is None else learned.split(eta)
             return function(own) if takes(function, 1) else function(own, *params)
 
-        staged = function and stage(mean, np.zeros(row.shape), traced=traced)
+        with no_mesh():
+            staged = function and stage(mean, np.zeros(row.shape), traced=traced)
         row, staged = jax.tree.map(lambda a: namespace(a).array(a), (row, staged))
         x64 = not traced or jax.dtypes.canonicalize_dtype(float) == np.float64
         return self.replace(loss=row, mean=staged, x64=x64)
@@ -116,16 +119,15 @@ class Response(Record):
     def predict(self, eta: Array) -> NDArray[Any]:
         eta = self._extended(eta)
         if self.coding is not None:
-            best, classes = (
-                self._batched(_best, eta, self.loss, self.coding.codes),
-                self.coding.classes,
-            )
+            best, classes = self._scored(_best, eta), self.coding.classes
             if is_traced(best) and classes.dtype.kind not in "biuf":
                 raise TypeError(
                     "the classes are not numbers, so predict cannot be traced; use predict_proba "
                     "or decision_function"
                 )
-            return namespace(best).asarray(classes)[best]
+            if namespace(best) is np:
+                return np.asarray(classes)[best]
+            return sharded_automatically(jax.numpy.take, jax.numpy.asarray(classes), best)
         if self.mean is None:
             return self.own(eta)
         means = self._batched(_means, eta.reshape(-1, *self.loss.shape), self.mean)
@@ -143,15 +145,55 @@ class Response(Record):
         xp = _library(eta)
         return xp.column_stack([eta, xp.broadcast_to(self.moves, (len(eta), len(self.moves)))])
 
-    def losses(self, eta: Array) -> Array:
-        """For a classifier, the loss of each class, with a column for each."""
+    def scores(self, eta: Array) -> Array:
+        """For a classifier, a column for each class. The greatest is the one that is predicted."""
+        return self._scored(_scores, self._extended(eta))
+
+    def _scored(self, function: Callable[..., Array], eta: Array) -> Array:
         assert self.coding is not None
-        return self._batched(_class_losses, self._extended(eta), self.loss, self.coding.codes)
+        roles = self._find_roles(jax.numpy) if isinstance(eta, jax.Array) else self._roles
+        return self._batched(function, eta, self.loss, self.coding.codes, roles)
+
+    @functools.cached_property
+    def _roles(self) -> Array | None:
+        return self._find_roles(np)
+
+    def _find_roles(self, xp: Any) -> Array | None:
+        """For each class, the entry of ``[eta, 0]`` that stands for it.
+
+        The class of least loss is the likeliest only for a likelihood. For any other loss that
+        rule would undo class weights, so the largest entry of eta decides, or the sign of a single
+        one. That needs an entry for each class; otherwise the result is None, or all -1 if traced.
+        """
+        assert self.coding is not None
+        learned, classes = self.learned, len(self.coding.codes)
+        outputs = math.prod(self.loss.shape) if learned is None else learned.first
+        has_thresholds = learned is not None and learned.shift is not None
+        if self.by_least_loss or has_thresholds or classes - outputs not in (0, 1):
+            return None
+        if self._is_known_likelihood or (xp is np and self.is_likelihood):
+            return None
+        # Raising an entry of [eta, 0] lowers the loss of its class most, whatever its weight.
+        raised = np.zeros((classes, math.prod(self.loss.shape)))
+        raised[:, :outputs] = np.vstack([np.eye(outputs), -np.ones(outputs)])[:classes]
+        probes = xp.asarray(raised.reshape(classes, *self.loss.shape))
+        gains = self._batched(_scores, probes, self.loss, self.coding.codes, None)
+        roles, (second, first) = gains.argmax(axis=0), xp.sort(gains, axis=0)[-2:]
+        valid = (first - second > loosened(1e-12, first) * abs(second)).all()
+        valid &= (xp.sort(roles) == np.arange(classes)).all()
+        roles = xp.where(roles < outputs, roles, raised.shape[1])  # past any learned parameters
+        if xp is np:
+            return roles if valid else None
+        return xp.where(valid & ~self._is_normalised(xp), roles, -1)
+
+    @property
+    def _is_known_likelihood(self) -> bool:
+        return bool(self.declared.pure and self.declared.likelihood)
 
     @functools.cached_property
     def is_likelihood(self) -> bool:
         """Whether ``exp(-loss)``, summed over the classes, is the same for any eta."""
-        return bool((self.declared.pure and self.declared.likelihood) or self._is_normalised(np))
+        return bool(self._is_known_likelihood or self._is_normalised(np))
 
     def _is_normalised(self, xp: Any) -> Array:
         assert self.coding is not None
@@ -214,12 +256,17 @@ def _losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
     return jax.vmap(lambda code: jax.vmap(lambda row: loss(row, code)[0])(eta))(codes)
 
 
-def _class_losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
-    return _losses(eta, loss, codes).T
+def _scores(eta: Array, loss: RowLoss, codes: Array, roles: Array | None) -> Array:
+    """For each row and class: the entry of eta that has its role, or else minus its loss."""
+    scores = -_losses(eta, loss, codes).T
+    if roles is None:
+        return scores
+    entries = jax.numpy.pad(eta.reshape(len(eta), -1), ((0, 0), (0, 1)))
+    return jax.numpy.where(roles[0] < 0, scores, entries[:, roles])
 
 
-def _best(eta: Array, loss: RowLoss, codes: Array) -> Array:
-    return _losses(eta, loss, codes).argmin(axis=0)
+def _best(eta: Array, loss: RowLoss, codes: Array, roles: Array | None) -> Array:
+    return _scores(eta, loss, codes, roles).argmax(axis=1)
 
 
 def _log_totals(eta: Array, loss: RowLoss, codes: Array) -> Array:

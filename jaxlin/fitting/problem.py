@@ -98,6 +98,7 @@ def read_problem(model: Model, data: Data) -> tuple[Problem, Schema, Response]:
     """The problem, and what a result needs in order to predict."""
     problem, schema, response = read_unchecked(model, data)
     require_concrete("the model, or a value that it reads,", (model, response.loss))
+    problem.target.require_in_range(model.loss, problem.weights)
     return problem, schema, response
 
 

@@ -166,7 +166,7 @@ class Fit(Outcome):
         return linear_predictor(X, self.schema, self.coef, self.intercept, offset)
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """The label of least loss for a classifier, otherwise the declared mean or eta."""
+        """A class for a classifier, otherwise the declared mean or eta."""
         eta = self.decision_function(X, offset=offset)
         return self.response.suiting(eta).predict(eta)
 

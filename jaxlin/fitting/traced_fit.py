@@ -13,6 +13,7 @@ import numpy as np
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import Array
+from jaxlin.core.devices import sharded_automatically
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import stand_in
 from jaxlin.core.status import Status
@@ -60,6 +61,9 @@ def traced_fit(
     )
     require_finite("X", problem.X, problem.weights)
     target, shape, coding = problem.target, problem.shape, response.coding
+    # Of the indices that a traced y may hold, only 0 is sure to be in range.
+    known_y = 0 * target.y if holds_tracers(y) and coding is None else target.y
+    target._replace(y=known_y).require_in_range(model.loss, problem.weights)
     probed = problem._replace(target=target._replace(loss=stand_in(target.loss)))
     named, solver = solver, choice.for_trace(solver, model.penalty, shape.size, request)
     if choice.for_kinks(probed._replace(penalty=Penalty()), None) is not None:
@@ -91,7 +95,7 @@ def traced_fit(
     if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels
         job = job.replace(observed=job.observed._replace(y=jnp.asarray(y, int).ravel()))
     rules = _Rules(codes, model.loss.support, loss.integer and coding is None, target.separate)
-    found, classes = in_callers_trace(_checked_solve, job, rules)
+    found, classes = in_callers_trace(_sharded_solve, job, rules)
     if coding is not None and classes is not None:
         response = response.replace(
             coding=coding.replace(found=classes.astype(jnp.asarray(y).dtype))
@@ -122,6 +126,10 @@ def _actual_offset(offset: Any, problem: Problem) -> Array:
     return jnp.pad(own.reshape(len(own), -1), ((0, 0), (0, problem.shape.learned)))
 
 
+def _sharded_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
+    return sharded_automatically(_checked_solve, job, rules)
+
+
 def _checked_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
     y, weights, offset = job.observed
     live, valid, classes = jnp.ones(len(y), bool), jnp.array(True), None
@@ -133,8 +141,10 @@ def _checked_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
     if rules.support is not None:
         outside = (y < rules.support[0]) | (y > rules.support[1])
         valid &= ~(outside.reshape(len(y), -1).any(axis=1) & live).any()
+    used = y[jnp.where(live, np.arange(len(y)), live.argmax())]
     if rules.indices:
-        valid &= are_indices(y[jnp.where(live, np.arange(len(y)), live.argmax())], job.loss.shape)
+        valid &= are_indices(used, job.loss.shape)
+    valid &= ~job.loss.misreads(used.ravel() if rules.separate else used)
     job = job.replace(observed=Observed(y, weights, offset))
     coef, intercept, objective, ending = _each_target(job) if rules.separate else solve_job(job)
     valid &= ending.status != Status.NON_FINITE

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import EPSILON, Array, loosened
+from jaxlin.core.devices import unbatched
 from jaxlin.data.block import Block
 from jaxlin.data.rows import Whole
 from jaxlin.fitting.coordinates import Coordinates

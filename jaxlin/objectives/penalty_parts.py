@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxlin.core.arguments import nan_unless, require_concrete
 from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import static
 from jaxlin.core.staging import Staged, stage
 from jaxlin.models.penalties import L1, L2, Bounds, Custom, GroupL1, Penalty, Term, Tikhonov
 from jaxlin.objectives.kinks import Groups, Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.row_loss import explained_tracing, stage_scalar
+from jaxlin.objectives.row_loss import explained_tracing, stage_function
 from jaxlin.objectives.shape import Shape
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.users_prox import UsersProx
@@ -73,7 +74,8 @@ def staged_penalty(
         if type(term) is not Custom:
             return term
         how = shape, unravel or shape.coef, traced
-        value, proximal = _staged_value(term, *how), term.prox and _staged_prox(term, *how)
+        with no_mesh():
+            value, proximal = _staged_value(term, *how), term.prox and _staged_prox(term, *how)
         if not traced:
             require_concrete(f"a value that {term} reads", (value, proximal))
         return _Snapshot(term.strength, None, None, value, proximal)
@@ -163,9 +165,7 @@ def _groups(kinked: Penalty, shape: Shape, units: Array) -> Groups:
 
 def _staged_value(term: Custom, shape: Shape, unravel: Any, traced: bool) -> Staged:
     name = f"the {term.replace(strength=1)}"
-    return stage_scalar(
-        lambda x: term.function(unravel(x)), name, np.zeros(shape.size), traced=traced
-    )
+    return stage_function(lambda x: term.function(unravel(x)), name, shape.size, traced)
 
 
 def _staged_prox(term: Custom, shape: Shape, unravel: Any, traced: bool) -> Staged:

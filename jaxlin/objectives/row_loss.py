@@ -9,12 +9,16 @@ import jax
 import numpy as np
 
 from jaxlin.core.compiled import MAX_PROGRAMS, call
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.devices import no_mesh
+from jaxlin.core.indexing import disagree, guarded
 from jaxlin.core.logarithms import with_safe_logarithms
 from jaxlin.core.polynomials import degrees
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage, stand_in
 from jaxlin.models.loss import Loss
+
+INDEX_PROBES = 6  # rows, besides the extreme ones
 
 
 class RowLoss(Record):
@@ -62,6 +66,19 @@ class RowLoss(Record):
         slopes = np.nan_to_num(call(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
         return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
 
+    def misreads(self, y: Array) -> Array:
+        """Whether an index that is out of range affects the loss of any of these targets.
+
+        An index that comes from y is furthest out in the rows where some column is extreme.
+        """
+        copy = guarded(self.source) if isinstance(self.source, Staged) else None
+        if copy is None:
+            return np.False_
+        columns = y.reshape(len(y), -1)
+        spread = np.arange(INDEX_PROBES) * len(y) // INDEX_PROBES
+        rows = namespace(y).concatenate([columns.argmin(axis=0), columns.argmax(axis=0), spread])
+        return call(_misreads, self, self.replace(source=copy), y[rows])
+
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""
         return _is_quadratic(*self.signature(y))
@@ -86,6 +103,14 @@ def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
     return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
 
 
+def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Array:
+    """Etas lie near zero and near the target, so that the loss is likely not to be flat at both."""
+    etas = np.random.default_rng(0).uniform(0.2, 0.8, (len(y), *loss.shape))
+    first = y.reshape(len(y), -1)[:, 0].reshape(-1, *[1] * len(loss.shape))
+    probes = jax.numpy.concatenate([etas, etas + first]), jax.numpy.concatenate([y, y])
+    return disagree(jax.vmap(loss)(*probes)[0], jax.vmap(copy)(*probes)[0]).any()
+
+
 def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
     return jax.vmap(loss)(etas, y)[1]
 
@@ -100,7 +125,8 @@ def row_loss(
 
     def snapshot(integer: bool) -> RowLoss:
         y = np.zeros(y_shape, int if integer else float)
-        staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y, traced=traced)
+        with no_mesh():
+            staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y, traced=traced)
         return RowLoss(staged, shape, integer)
 
     try:
@@ -140,6 +166,22 @@ def stage_scalar(
             *examples,
             traced=traced,
         )
+
+
+def stage_function(function: Callable[..., Any], name: str, size: int, traced: bool) -> Staged:
+    """:func:`stage_scalar` for a function of one flat vector, whose indices must be in range."""
+    staged = stage_scalar(function, name, np.zeros(size), traced=traced)
+    if not traced and not is_traced(staged) and (copy := guarded(staged)) is not None:
+        x = np.random.default_rng(0).uniform(0.2, 0.8, size)
+        if call(_values_disagree, staged, copy, x):
+            raise IndexError(
+                f"{name} reads an array at an index that is out of range; count from 0"
+            )
+    return staged
+
+
+def _values_disagree(function: Staged, copy: Staged, x: Array) -> Array:
+    return disagree(function(x)[0], copy(x)[0])
 
 
 @contextlib.contextmanager

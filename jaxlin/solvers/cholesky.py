@@ -6,8 +6,8 @@ import jax.scipy.linalg
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import Array, loosened, namespace, while_loop
+from jaxlin.core.devices import unbatched
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error

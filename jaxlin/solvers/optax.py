@@ -77,7 +77,19 @@ class Optax(Solver):
         return start._replace(memory=_Pending(x, run(Optax._fresh_state, self, own, x)))
 
     def _fresh_state(self, objective: Objective | None, x: Array) -> Any:
-        return self.optimizer.init(x if objective is None else objective.unravel(x))
+        import optax  # imported here because most fits never need its 50 ms
+
+        state = self.optimizer.init(x if objective is None else objective.unravel(x))
+
+        def looks_ahead(node: Any) -> bool:
+            return isinstance(node, optax.LookaheadState)
+
+        if any(map(looks_ahead, jax.tree.leaves(state, is_leaf=looks_ahead))):
+            raise ValueError(
+                "optax.lookahead keeps two sets of parameters, which Optax cannot give it; pass "
+                "the optimiser that it wraps"
+            )
+        return state
 
     def step(self, objective: Objective, last: Move) -> Move:
         pending = last.memory
@@ -94,7 +106,7 @@ class Optax(Solver):
         return Move(point, size, last.moved, pending)
 
     def _updated(self, objective: Objective | None, point: Point, state: Any) -> _Pending:
-        import optax  # imported here because most fits never need its 50 ms
+        import optax
 
         def value_fn(parameters: Any) -> Array:
             if objective is None:

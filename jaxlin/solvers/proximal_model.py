@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.compiled import unbatched
 from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
+from jaxlin.core.devices import unbatched
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth

@@ -1,0 +1,51 @@
+"""Walking and rewriting a function's operations."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """All of them, with those inside calls, branches and loops."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
+def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
+    """With ``rewrite`` applied to each of its :func:`equations`. It is the same if none changes."""
+
+    def inside(value: Any) -> Any:
+        if type(value) is tuple:
+            parts = tuple(map(inside, value))
+            return value if _are_same(parts, value) else parts
+        if isinstance(value, core.ClosedJaxpr):
+            body = rewritten(value.jaxpr, rewrite)
+            return value if body is value.jaxpr else core.ClosedJaxpr(body, value.consts)
+        return rewritten(value, rewrite) if isinstance(value, core.Jaxpr) else value
+
+    def visit(eqn: Any) -> Any:
+        params = {name: inside(value) for name, value in eqn.params.items()}
+        unchanged = _are_same([*params.values()], [*eqn.params.values()])
+        return rewrite(eqn if unchanged else eqn.replace(params=params))
+
+    visited = [visit(eqn) for eqn in jaxpr.eqns]
+    return jaxpr if _are_same(visited, jaxpr.eqns) else jaxpr.replace(eqns=visited)
+
+
+def replaced(eqn: Any, jitted: Callable[..., Any], atoms: Sequence[Any]) -> Any:
+    """An equation that gives ``eqn``'s outputs by calling ``jitted`` on ``atoms``."""
+    (call,) = jax.make_jaxpr(jitted)(*(atom.aval for atom in atoms)).eqns
+    return call.replace(invars=list(atoms), outvars=eqn.outvars)
+
+
+def is_defined_in(jaxpr: Any, *folders: str) -> bool:
+    """Whether the function that was traced lies in one of these folders."""
+    return (getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_filename or "").startswith(folders)
+
+
+def _are_same(new: Sequence[Any], old: Sequence[Any]) -> bool:
+    return all(a is b for a, b in zip(new, old, strict=True))
