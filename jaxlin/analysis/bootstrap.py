@@ -21,13 +21,12 @@ from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_dependence, about_failure, warn_of
 from jaxlin.fitting.fit import fit_problem
 from jaxlin.fitting.many_weights import ManyWeights
-from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem
+from jaxlin.fitting.reading import read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.routes import Answer, solve_problem
-from jaxlin.fitting.selection import dependence_among
+from jaxlin.fitting.selection import dependence_among, unpenalised
 from jaxlin.models.model import ModelLike, as_model
-from jaxlin.models.penalties import Custom, Tikhonov
-from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.objectives.restricted import DENSE_PARAMETERS
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
@@ -175,14 +174,6 @@ def _about(failures: dict[str, int], draws: int) -> str:
     )
 
 
-def _unpenalised(problem: Problem) -> Array:
-    (smooth, kinks), p = penalty_parts(problem.penalty, problem.shape), problem.shape.p
-    if problem.penalty.has(Custom, Tikhonov):
-        return np.zeros(p, bool)
-    free = np.ones(p, bool) if smooth is None else smooth.ridge[:p] == 0
-    return free if kinks is None else free & ~kinks.zeroed()[:p]
-
-
 class _Draws:
     """Each array has an entry for each draw."""
 
@@ -219,7 +210,7 @@ class _Draws:
         if whole.worst.solution.status is Status.CONVERGED:
             problem = problem._replace(start=np.column_stack([whole.coef, whole.intercept]))
 
-        free = _unpenalised(problem)
+        free = unpenalised(problem)
 
         def rank(problem: Problem, answer: Answer) -> int | None:
             """Of the columns that no penalty decides."""

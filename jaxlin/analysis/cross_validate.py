@@ -19,7 +19,8 @@ from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning
 from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_failure
-from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem
+from jaxlin.fitting.reading import read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import ModelLike, as_model

@@ -14,7 +14,8 @@ from jaxlin.core.status import Status
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.fit import fit_problem
-from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem
+from jaxlin.fitting.reading import read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.routes import Answer
 from jaxlin.models.model import Model, ModelLike, as_model
@@ -226,7 +227,7 @@ def _require_smooth(model: Model, problem: Problem) -> None:
             "same data. Use jl.bootstrap for the spread of the estimates, or choose columns on one "
             "half of the rows and call infer with no penalty on the other"
         )
-    if choice.for_kinks(problem, None, len(problem.X)) is not None:
+    if choice.has_kinks(problem):
         raise ValueError(
             f"the loss {model.loss} has kinks, so it has no Hessian to give standard errors; use "
             "jl.bootstrap, or a smooth loss such as jl.huber"

@@ -21,7 +21,7 @@ PENCIL_RANGE = 1e4  # a basis loses this factor in precision at a strength this 
 
 
 def require_leave_one_out(problem: Problem) -> None:
-    if choice.for_kinks(problem, None) is not None:
+    if choice.has_kinks(problem):
         raise ValueError(
             'folds="alo" needs a smooth loss, but this has kinks; use a number of folds'
         )

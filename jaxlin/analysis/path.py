@@ -21,7 +21,8 @@ from jaxlin.data.frames import Schema, column_keys, feature_names
 from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem
+from jaxlin.fitting.reading import read_problem
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import Model, ModelLike, as_model

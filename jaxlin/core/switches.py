@@ -1,6 +1,6 @@
-"""Where a function changes from one formula to another, read from its operations."""
+"""Where a function changes formula, and what its residuals are, read from its operations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,8 +18,26 @@ MAX_COMPARED = 12  # entries of an array whose largest is taken
 
 def switches(jaxpr: Any, consts: Sequence[Array], *args: Array) -> Array:
     """A vector with an entry that crosses zero at each switch that the first argument can move."""
+    return _collected(_switched_by, jaxpr, consts, args)
+
+
+def residuals(jaxpr: Any, consts: Sequence[Array], *args: Array) -> Array:
+    """A vector of the sums and differences that the first argument moves, in their order."""
+    return _collected(_summed_by, jaxpr, consts, args)
+
+
+def _collected(
+    pick: Callable[[str, list[Array]], Iterator[Array]],
+    jaxpr: Any,
+    consts: Sequence[Array],
+    args: Sequence[Array],
+) -> Array:
     found: list[Array] = []
-    _run(jaxpr, consts, args, [True] + [False] * (len(args) - 1), [True], found)
+
+    def collect(name: str, given: list[Array]) -> None:
+        found.extend(pick(name, given))
+
+    _run(jaxpr, consts, args, [True] + [False] * (len(args) - 1), [True], collect)
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(each) for each in found)])
 
 
@@ -29,9 +47,9 @@ def _run(
     args: Sequence[Array],
     moving: Sequence[bool],
     wanted: Sequence[bool],
-    found: list[Array],
+    collect: Callable[[str, list[Array]], None],
 ) -> list[Array]:
-    """Evaluate the outputs ``wanted``, collecting the switches among the values that move."""
+    """Evaluate the outputs ``wanted``, and ``collect`` each operation on values that move."""
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
     moves = {variable for variable, flag in zip(jaxpr.invars, moving, strict=True) if flag}
     needed = {*_variables([v for v, flag in zip(jaxpr.outvars, wanted, strict=False) if flag])}
@@ -50,13 +68,13 @@ def _run(
         if any(flags) and (inner := _inner(eqn)) is not None:
             outputs = [variable in needed for variable in eqn.outvars]
             body, own = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
-            results = _run(body, own, given, flags, outputs, found)
+            results = _run(body, own, given, flags, outputs, collect)
         else:
             inputs = _variables(eqn.invars)
             single = jaxpr.replace(constvars=[], invars=inputs, eqns=[eqn], outvars=eqn.outvars)
             results = jax.core.eval_jaxpr(single, [], *map(values.get, inputs))
             if any(flags) and jnp.issubdtype(jnp.result_type(given[0]), jnp.floating):
-                found.extend(_switched_by(eqn.primitive.name, given))
+                collect(eqn.primitive.name, given)
         values.update(zip(eqn.outvars, results, strict=True))
         if any(flags) and eqn.primitive.name != "stop_gradient":
             moves.update(eqn.outvars)
@@ -73,6 +91,11 @@ def _inner(eqn: Any) -> Any:
     inner = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
     info = getattr(inner, "jaxpr", inner).debug_info
     return None if info is not None and info.func_name in SMOOTH else inner
+
+
+def _summed_by(name: str, given: list[Array]) -> Iterator[Array]:
+    if name in ("add", "sub"):
+        yield given[0] + given[1] if name == "add" else given[0] - given[1]
 
 
 def _switched_by(name: str, given: list[Array]) -> Iterator[Array]:

@@ -7,10 +7,13 @@ import numpy as np
 
 from jaxlin.data.checks import live_rows
 from jaxlin.data.matrix import COMPACT_ELEMENTS
+from jaxlin.data.rows import sample_index
 from jaxlin.fitting.design import prefers_dense
 from jaxlin.fitting.problem import Problem
 from jaxlin.models.penalties import L1, L2, Custom, GroupL1, Penalty, Tikhonov
-from jaxlin.objectives.corners import find_corners, may_have_corners
+from jaxlin.objectives.by_row import slopes_at
+from jaxlin.objectives.corners import find_breaks, find_corners
+from jaxlin.objectives.row_loss import telling_rows
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.gradient import GradientDescent
 from jaxlin.solvers.interior_point import InteriorPoint
@@ -23,7 +26,8 @@ from jaxlin.solvers.solve import Request
 COMPACT_WORK = 2.6e7
 
 WIDE_COLUMNS, WIDE_ROWS = 150, 30  # at least so many columns, and at most so many rows for each
-PROBED_ROWS = 256
+PROBED_ROWS = 256  # a single fit looks for kinks in the others only if it fails
+NEGLIGIBLE_JUMP = 1e-4  # of a typical slope
 SPARSE_HESSIAN = 500  # parameters
 
 MAX_DENSE_PARAMETERS = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
@@ -51,19 +55,42 @@ def is_open(solver: Solver | None) -> bool:
     return solver is None or auto or solver.finds_kinks
 
 
-def for_kinks(problem: Problem, named: Solver | None, rows: int = PROBED_ROWS) -> Solver | None:
-    """The solver named, or else the one for kinks if the loss has any in about so many rows."""
-    loss, y, penalty = problem.target.loss, problem.target.y, problem.penalty
-    y = y[:, 0] if problem.target.separate else y
-    if named is None and may_have_corners(loss, y):
-        y = y[live_rows(problem.weights)]
-        named = InteriorPoint() if find_corners(loss, y[:: -(-len(y) // rows)]) else None
+def has_kinks(problem: Problem, rows: int | None = None) -> bool:
+    """Whether the loss has kinks that a minimum may lie on, in about ``rows`` rows or in all."""
+    loss, y = problem.target.loss, problem.target.y
+    if loss.regular or loss.shape:
+        return False
+    y = y[live_rows(problem.weights)]
+    y = y.ravel() if problem.target.separate else y
+    if rows is not None and len(y) > rows:
+        y = np.concatenate([y[sample_index(len(y), rows)], telling_rows(y)])
+    if (corners := find_corners(loss, y)) is None or loss.convex:
+        return corners is not None
+    # A clip that only guards against overflow leaves kinks where the slope is all but zero.
+    slopes = np.nan_to_num(abs(slopes_at(loss, np.zeros(len(y)), y)[1]), posinf=0)
+    return bool(corners.jump.max() > NEGLIGIBLE_JUMP * np.median(slopes))
+
+
+def for_kinks(problem: Problem, named: Solver | None, rows: int | None = None) -> Solver | None:
+    """The solver named, or else the one for kinks if :func:`has_kinks`."""
+    penalty = problem.penalty
+    if named is None and has_kinks(problem, rows):
+        named = InteriorPoint()
     if named is not None and named.finds_kinks and penalty.nonsmooth.has(GroupL1, Custom):
         raise ValueError(
             f"a loss with kinks cannot be minimised exactly with {penalty.nonsmooth}; use l1, "
             "bounds or a smooth penalty, or a smooth loss such as jl.huber"
         )
     return named
+
+
+def needs_convex_models(problem: Problem) -> bool:
+    """For a loss with kinks, whether it is not convex, as an interior-point method assumes."""
+    loss, y = problem.target.loss, problem.target.y[live_rows(problem.weights)]
+    y = y.ravel() if problem.target.separate else y
+    if loss.shape or (breaks := find_breaks(loss, y)) is None or breaks.jump.max() <= 0:
+        return False
+    return not loss.convex or breaks.jump.min() < 0
 
 
 def on_columns(problem: Problem) -> Solver:

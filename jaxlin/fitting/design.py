@@ -124,6 +124,7 @@ class Design(Coordinates):
             rare=None if self.matrix.compact else self.rare,
             unevenness=unevenness,
             prefers_dense=self.dense,
+            learned=shape.learned,
         )
 
     def emptied(self) -> "Design":

@@ -1,10 +1,12 @@
 """Saying why a result is not a certified, unique minimum, and what to do."""
 
+import itertools
 import warnings
 from collections.abc import Iterable
 
 import numpy as np
 
+from jaxlin.core.control import Array
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.one_target import Fitted
 from jaxlin.fitting.routes import Answer
@@ -14,6 +16,8 @@ from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.solve import Options, Solution
 
 MAX_NAMED = 10
+UNBOUNDED = 1e15  # no objective that levels off lies this far below zero
+SECOND_ORDER_ITERATIONS = 1000  # the methods that use no Hessian have higher limits than this
 
 
 def explain(solver: Solver, solution: Solution, options: Options) -> str:
@@ -24,20 +28,35 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
         return (
             "The objective has no minimum: it keeps falling as the parameters grow without bound."
         )
+    has_step_size = getattr(solver, "step_size", None) is not None or isinstance(solver, Optax)
     if solution.status is Status.NON_FINITE:
         if n_iter == 0:
             return (
                 "The objective or one of its derivatives is NaN or infinite at the start. Check "
                 "that the function is defined for these data, or give a start where it is."
             )
-        fixed = getattr(solver, "step_size", None) is not None or isinstance(solver, Optax)
         return f"{name} met a NaN or infinite objective or derivative at iteration {n_iter}. " + (
-            "Use a smaller step size." if fixed else "Check that it is smooth and has a minimum."
+            "Use a smaller step size."
+            if has_step_size
+            else "Check that it is smooth and has a minimum."
+        )
+    if solution.newton.plateau:
+        return (
+            f"{name} stopped on a plateau: the objective is flat here, but that does not show it "
+            "to be least. Give a start nearer to the answer, or widen the function's scale."
+        )
+    if solution.status is Status.MAX_ITER and solution.rose:
+        remedy = "Use a smaller step size." if has_step_size else "Check its derivatives."
+        return (
+            f"{name} is diverging or oscillating: after {n_iter} iterations the objective is above "
+            f"a value that it had before. {remedy}"
         )
     if solver.finds_kinks:
-        return (
-            f"{name} ended at iteration {n_iter} with {reached}. It needs a convex loss with a "
-            "minimum, which jl.check looks for, and usually under 50 iterations."
+        cut_short = solution.status is Status.MAX_ITER and n_iter < solver.default_max_iter
+        return f"{name} ended at iteration {n_iter} with {reached}. " + (
+            "Raise max_iter; it usually needs under 50 iterations."
+            if cut_short
+            else "Check that the loss is continuous and has a minimum, as jl.check does."
         )
     if solution.status is Status.STALLED and solution.newton.indefinite:
         return (
@@ -60,10 +79,18 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
             f"{name} stopped at max_iter={options.max_iter}, with a Hessian too nearly singular to "
             "show whether this is the minimum. Drop or combine columns that are nearly dependent."
         )
-    if solver.user_units:
-        remedy = "Raise max_iter, use precondition=True, or leave the choice of solver to jaxlin."
+    if options.tol == 0:
+        remedy = "With tol=0, that is the only way for it to stop."
+    elif solver.default_max_iter > SECOND_ORDER_ITERATIONS:
+        scaling = ", use precondition=True in a fit" if solver.user_units else ""
+        remedy = (
+            f"Raise max_iter{scaling}, or leave the choice of solver to jaxlin, whose Newton steps "
+            "also show whether there is a minimum."
+        )
+    elif options.max_iter < solver.default_max_iter:
+        remedy = "Raise max_iter."
     else:
-        remedy = f"Raise max_iter. {kink} too."
+        remedy = f"That is far more than it usually needs. {kink}, as can a lack of a minimum."
     return f"{name} stopped at max_iter={options.max_iter} with {reached}. {remedy}"
 
 
@@ -86,6 +113,8 @@ def about_failure(answer: Answer, names: list[str] | None) -> str:
     if solution.status is not Status.NO_MINIMUM:
         return message
     direction = solution.newton.direction
+    if solution.objective < -UNBOUNDED:
+        return f"{message} It has no lower bound, so check the sign of the loss."
     if not direction.any():
         return (
             "The objective has no minimum: a scale collapses to zero, because the model fits some "
@@ -95,14 +124,25 @@ def about_failure(answer: Answer, names: list[str] | None) -> str:
     growth = abs(slopes[:, : coef.shape[1]]).max(axis=0)
     growing = np.flatnonzero(growth > 1e-3 * abs(direction).max())
     if not len(growing):
-        return message + (
-            " The intercept diverges, or a learned parameter does, as a dispersion can for counts "
-            "that vary too little. Check that y varies as the loss expects."
-        )
+        return f"{message} {_about_levels(answer, direction.reshape(len(coef), -1)[:, -1])}"
     return message + (
         f" The coefficients of {_named(names, growing)} diverge, as when they separate the "
-        "classes or pick out a group of zero counts. Predictions are usable but those "
+        "classes or pick out a group of zero counts. Predictions are then usable but those "
         "coefficients are not. Add a penalty such as jl.l2(1), or drop the columns."
+    )
+
+
+def _about_levels(answer: Answer, moves: Array) -> str:
+    """For a solve in which only intercepts or learned parameters have made these ``moves``."""
+    learned, growing = answer.learned, abs(moves) > 1e-3 * abs(moves).max()
+    if learned is None or not growing[learned.first :].any():
+        return "The intercept diverges. Check that y varies as the loss expects."
+    names = (name for name, param in learned.params.items for _ in param.start)
+    named = dict.fromkeys(itertools.compress(names, growing[learned.first :]))
+    return (
+        f"The learned parameter {', '.join(map(repr, named))} has no finite estimate. The other "
+        "estimates are those of the limiting model, so fit that instead, as jl.poisson is the "
+        "limit of jl.negative_binomial. If the loss may have other minima, try starts=10."
     )
 
 

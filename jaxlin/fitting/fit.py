@@ -14,7 +14,8 @@ from jaxlin.fitting.diagnosis import warn_of
 from jaxlin.fitting.from_source import NeedsArray, as_source, can_be_array, fit_source
 from jaxlin.fitting.many_starts import Scatter, robust_start
 from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Data, Problem, read_problem
+from jaxlin.fitting.problem import Data, Problem
+from jaxlin.fitting.reading import read_problem
 from jaxlin.fitting.results import Fit, with_minima
 from jaxlin.fitting.routes import Answer, solve_problem
 from jaxlin.fitting.starts import read_start

@@ -20,7 +20,7 @@ from jaxlin.data.stream import Stream
 from jaxlin.fitting import choice
 from jaxlin.fitting.census import Census, take_census
 from jaxlin.fitting.design import Design, prefers_dense
-from jaxlin.fitting.many_starts import is_residual_like, robust_start
+from jaxlin.fitting.many_starts import needs_robust_start, robust_start
 from jaxlin.fitting.one_target import fit_target
 from jaxlin.fitting.problem import Data
 from jaxlin.fitting.results import Fit
@@ -128,7 +128,7 @@ def fit_source(
             sample = census.sample(source, START_ROWS)
             if hosts.sum(np.array(1.0 * (len(sample.X) and is_collapsed(sample, fitted)))):
                 fitted = fitted._replace(solution=fitted.solution.collapsed())
-    answer = Answer.of([fitted], solver, options)
+    answer = Answer.of([fitted], solver, options, target.learned)
     return answer.result(target, model, source.schema, census.response), answer
 
 
@@ -136,8 +136,7 @@ def _solver(source: Source, census: Census, named: Solver | None) -> Solver:
     problem, shape = census.problem, census.problem.shape
     if named is not None:
         choice.require_able(named, problem.penalty, shape.size)
-    kinked = choice.for_kinks(problem._replace(penalty=Penalty()), named)
-    if kinked is not None and kinked.finds_kinks:
+    if choice.has_kinks(problem) if named is None else named.finds_kinks:
         raise NeedsArray(
             f"a loss with kinks cannot be fitted to {source.name}, since its solver keeps numbers "
             "for every row; use a smooth loss such as jl.huber"
@@ -158,7 +157,7 @@ def _advice(source: Source, census: Census, named: Solver | None, init: Any) -> 
     if not len(X):
         return [None, None, None]
     centre, rare = robust_centre(X, None, tally.mean), rare_columns(X, tally.sd)
-    needed = problem.shape.learned or is_residual_like(problem)
+    needed = problem.shape.learned or needs_robust_start(problem)
     saves_passes = named is None and isinstance(source, Stream)
     if init is None and choice.is_open(named) and (needed or saves_passes):
         size = source.at_hand if saves_passes else max(START_ROWS, START_ROWS_A_COLUMN * X.shape[1])

@@ -14,7 +14,7 @@ from jaxlin.fitting.routes import Answer, solve_problem
 from jaxlin.fitting.target import Target
 from jaxlin.models.loss import Loss
 from jaxlin.models.penalties import Penalty
-from jaxlin.objectives.landscape import is_redescending
+from jaxlin.objectives.landscape import best_etas, curves_upwards, is_least_at_row
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.solvers.solve import Request
 
@@ -28,6 +28,9 @@ def _distance(eta: Array, y: Array) -> Array:
     return jnp.abs(eta - y)
 
 
+DISTANCE = RowLoss(Loss(_distance, "distance", pure=True), (), convex=True)
+
+
 def _sample(problem: Problem, size: int) -> Array:
     live = problem.live
     if len(live) <= size:
@@ -35,46 +38,73 @@ def _sample(problem: Problem, size: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(live, size, replace=False))
 
 
-def is_residual_like(problem: Problem) -> bool:
+def needs_robust_start(problem: Problem) -> bool:
+    """Whether the loss is not convex in its one eta, and so may give up on distant rows."""
     target = problem.target
-    if target.coding is not None or target.outputs:
+    if target.coding is not None or target.loss.convex:
         return False
-    return is_redescending(target.loss, target.y[live_rows(problem.weights)])
+    y = target.y[live_rows(problem.weights)]
+    if target.loss.shape and target.outputs:
+        return target.outputs == y.shape[1:] and is_least_at_row(target.loss, y)
+    return target.learned is None or not curves_upwards(target.loss, y)
 
 
 def robust_start(problem: Problem) -> Array | None:
-    """For a loss that gives up on distant rows, the fit of least absolute deviations.
+    """The fit of least absolute deviations to the etas at which each row's own loss is least.
 
-    From zero, such a loss would see only the rows that happen to lie near zero.
+    From zero, a loss that gives up on distant rows would see only those that lie near zero.
     """
-    p = problem.shape.p
-    if not is_residual_like(problem):
+    if not needs_robust_start(problem):
         return None
+    p = problem.shape.p
     rows = _sample(problem, max(5000, ROWS_A_COLUMN * p))
     columns = np.arange(p if 2 * p < len(rows) and p <= MAX_COLUMNS else 0)
-    if not (len(columns) or problem.intercept):
-        return None
     sample = problem._replace(X=problem.X[:, : len(columns)]).on_rows(rows)
-    X, (y, weights, offset) = sample.X, sample.observed
-    offset = offset if offset is None or offset.ndim == 1 else offset[:, 0]
-    target = Target(RowLoss(Loss(_distance, "distance", pure=True), ()), y)
-    if not all_finite(X):
-        return None  # the fit itself names the entry
-    deviations = Problem(X, target, weights, offset, Penalty(), problem.intercept, False)
-    answer = solve_problem(deviations, None, ROUGHLY)
+    if not (len(columns) or problem.intercept) or not all_finite(sample.X):
+        return None  # the fit itself names an entry that is not finite
     start = np.zeros((problem.target.rows, p + 1))
-    start[0, columns], start[0, -1] = answer.coef[0], answer.intercept[0]
+    for k, centres in enumerate(_best_etas(sample)):
+        if 2 * np.isnan(centres).sum() > len(centres):
+            return None
+        deviations = Problem(
+            sample.X,
+            Target(DISTANCE, centres),
+            sample.weights,
+            None,
+            Penalty(),
+            problem.intercept,
+            False,
+        )
+        answer = solve_problem(
+            deviations.on_rows(np.flatnonzero(~np.isnan(centres))), None, ROUGHLY
+        )
+        start[k, columns], start[k, -1] = answer.coef[0], answer.intercept[0]
     if not np.isfinite(start).all():
         return None
     if problem.shape.learned:  # a scale, say, is fitted to those residuals
-        eta = X @ start[:, columns].T + start[:, -1]
-        eta += 0.0 if sample.offset is None else sample.offset
+        eta, none = sample.etas(start[:, columns], start[:, -1]), sample.X[:, :0]
         alone = solve_problem(
-            Problem(X[:, :0], sample.target, weights, eta, Penalty(), False, False), None, ROUGHLY
+            Problem(none, sample.target, sample.weights, eta, Penalty(), False, False),
+            None,
+            ROUGHLY,
         )
         if alone.worst.solution.status is Status.CONVERGED:
             start[:, -1] += alone.intercept
     return start
+
+
+def _best_etas(problem: Problem) -> Array:
+    """For each output or target, where each row's loss is least, less the offset, or NaN."""
+    target, n = problem.target, len(problem.X)
+    if target.outputs and not target.separate:
+        best = target.y
+    else:
+        best = best_etas(target.loss, target.y.ravel() if target.separate else target.y).reshape(
+            n, -1
+        )
+    if problem.offset is not None:
+        best = best - problem.offset.reshape(n, -1)[:, : best.shape[1]]
+    return np.ascontiguousarray(best.T)
 
 
 class Scatter:
@@ -82,13 +112,15 @@ class Scatter:
 
     def __init__(self, problem: Problem, first: Answer) -> None:
         self._problem, self._first = problem, np.column_stack([first.coef, first.intercept])
+        if first.worst.solution.status is not Status.CONVERGED:  # it may have run off for good
+            self._first = np.zeros_like(self._first) if problem.start is None else problem.start
         self._rows = _sample(problem, max(1000, 2 * problem.shape.p))
         self._X = np.column_stack([problem.X[self._rows].astype(float), np.ones(len(self._rows))])
 
     def place(self, answer: Answer) -> Array:
-        """Its etas. A loss with kinks is taken to be convex, so all its minimisers are one."""
+        """Its etas. The minimisers of a convex loss with kinks, which may be many, count as one."""
         eta = np.column_stack([answer.coef, answer.intercept]) @ self._X.T
-        return eta * (not answer.solver.finds_kinks)
+        return 0 * eta if answer.solver.finds_kinks and self._problem.target.loss.convex else eta
 
     def starts(self, count: int, seed: int) -> Iterator[Array]:
         """For a loss of residuals, every other one passes exactly through a few random rows."""
@@ -96,10 +128,11 @@ class Scatter:
         mean, sd, _ = exact_moments(X[:, :-1], slice(None), None)
         sd = np.where(sd > 0, sd if problem.intercept else np.hypot(mean, sd), np.inf)
         spread = (first @ X.T).std(axis=1)
-        y, _, offset = problem.observed.map(lambda values: values[self._rows])
-        if residual_like := is_residual_like(problem):
-            y = y - (0.0 if offset is None else offset.reshape(len(y), -1)[:, 0])
-            spread[0] = max(spread[0], y.std())
+        y = np.full(len(X), np.nan)
+        if needs_robust_start(problem):
+            y = _best_etas(problem.on_rows(self._rows))[0]
+        if len(known := np.flatnonzero(~np.isnan(y))):
+            spread[0] = max(spread[0], y[known].std())
         else:
             spread = np.maximum(spread, 1.0)
         spread[problem.target.rows - problem.shape.learned :] = 1.0
@@ -109,7 +142,7 @@ class Scatter:
             move[:, :-1] /= sd * np.sqrt(len(sd))
             move[:, -1] -= move[:, :-1] @ mean
             start = first + move
-            if residual_like and k % 2 == 0 and width < len(y):
-                rows = rng.choice(len(y), width, replace=False)
+            if k % 2 == 0 and width < len(known):
+                rows = rng.choice(known, width, replace=False)
                 start[0, :width] = np.linalg.lstsq(X[rows, :width], y[rows], rcond=None)[0]
             yield start

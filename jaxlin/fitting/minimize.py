@@ -26,7 +26,7 @@ from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
 from jaxlin.objectives.row_loss import stage_function
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.solve import Request, solve, solve_in_trace
+from jaxlin.solvers.solve import Options, Request, Solution, solve, solve_in_trace
 
 
 def minimize(
@@ -109,10 +109,10 @@ def minimize(
     moves = np.random.default_rng(count("seed", seed)).normal(size=(extra, len(x)))
     moves *= np.resize(SPREADS, (extra, 1)) * np.maximum(abs(x), 1.0)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        solutions = [
-            solve(solver, FunctionObjective(*parts, staged, start, layout), start, options)
-            for start in (x, *(x + moves))
-        ]
+        objectives = (
+            FunctionObjective(*parts, staged, start, layout) for start in (x, *(x + moves))
+        )
+        solutions = [_solved(solver, objective, options) for objective in objectives]
     results = [
         Minimum(*each[1:5], solver, each.history, (), 1, layout.unravel(np.array(each.x)))
         for each in solutions
@@ -122,6 +122,18 @@ def minimize(
         solution = next(s for s, each in zip(solutions, results, strict=True) if each.x is result.x)
         warnings.warn(explain(solver, solution, options), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def _solved(solver: Solver, objective: FunctionObjective, options: Options) -> Solution:
+    """A norm has no slope at exactly zero, where starts often lie, but has one just beside it."""
+    solution = solve(solver, objective, objective.start, options)
+    if (
+        solution.status is Status.NON_FINITE
+        and not solution.n_iter
+        and np.isfinite(solution.objective)
+    ):
+        return solve(solver, objective, objective.off_cusps(objective.start), options)
+    return solution
 
 
 def _in_trace(

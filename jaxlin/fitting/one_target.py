@@ -79,7 +79,7 @@ def fit_target(
             solution = run(objective.centred(design.inward(start[:, :-1], start[:, -1])))
             doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
             if doubtful and is_newton and options.max_iter == solver.default_max_iter:
-                solution = starts.better(solution, run_cold())
+                solution = starts.better(solution, run_cold(), objective.is_convex)
         if starts.is_stillborn(solution):  # so a clean X is never scanned
             require_finite("X", design.matrix.X, design.weights)
             solution = starts.recovered(solution, run, objective, levels)

@@ -127,7 +127,8 @@ class Response(Record):
                 )
             if namespace(best) is np:
                 return np.asarray(classes)[best]
-            return sharded_automatically(jax.numpy.take, jax.numpy.asarray(classes), best)
+            take: Any = jax.numpy.take
+            return sharded_automatically(take, jax.numpy.asarray(classes), best)
         if self.mean is None:
             return self.own(eta)
         means = self._batched(_means, eta.reshape(-1, *self.loss.shape), self.mean)

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
 from jaxlin.data.checks import live_rows
 from jaxlin.data.columns import Moments, column_moments
 from jaxlin.data.frames import Schema, column_keys, read_training
+from jaxlin.data.linear_predictor import product
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed
 from jaxlin.data.series import require_aligned
@@ -75,6 +75,11 @@ class Problem(NamedTuple):
             return Moments(*self.X.moments(self.weights))
         return column_moments(Matrix(self.X, compact=False), self.weights, exact=exact)
 
+    def etas(self, coef: Array, intercept: Array) -> Array:
+        """A column for each row of ``coef``, with the offset."""
+        eta = product(self.X, coef.T) + intercept
+        return eta if self.offset is None else eta + self.offset.reshape(len(eta), -1)
+
     def on_rows(self, rows: Array) -> "Problem":
         y, weights, offset = self.observed.map(lambda values: values[rows])
         return self._replace(
@@ -94,16 +99,8 @@ class Problem(NamedTuple):
         ]
 
 
-def read_problem(model: Model, data: Data) -> tuple[Problem, Schema, Response]:
-    """The problem, and what a result needs in order to predict."""
-    problem, schema, response = read_unchecked(model, data)
-    require_concrete("the model, or a value that it reads,", (model, response.loss))
-    problem.target.require_in_range(model.loss, problem.weights)
-    return problem, schema, response
-
-
 def read_unchecked(model: Model, given: Data) -> tuple[Problem, Schema, Response]:
-    """The same, for a model that may hold traced values."""
+    """The problem, and what a result needs in order to predict. The model may be traced."""
     given.require_aligned()
     data, schema, weights = read_training(
         given.X, given.weights, bool(given.intercept), given.dense_for

@@ -13,9 +13,12 @@ from jaxlin.data.frames import Schema
 from jaxlin.data.matrix import Matrix
 from jaxlin.fitting import choice, quadratic
 from jaxlin.fitting.compression import compressed
+from jaxlin.fitting.convex_models import fit_by_convex_models
 from jaxlin.fitting.design import Design
+from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.many_targets import fit_together
 from jaxlin.fitting.one_target import Fitted, fit_target
+from jaxlin.fitting.plateaus import unless_on_plateau
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
@@ -40,15 +43,29 @@ class Answer(NamedTuple):
     """One for each target."""
     solver: Solver
     options: Options
+    learned: Learned | None = None
+    """What the last rows stand for, if they are learned parameters."""
 
     @staticmethod
-    def of(parts: list[Fitted], solver: Solver, options: Options) -> "Answer":
+    def of(
+        parts: list[Fitted], solver: Solver, options: Options, learned: Learned | None = None
+    ) -> "Answer":
         coef = parts[0].coef if len(parts) == 1 else np.concatenate([part.coef for part in parts])
-        return Answer(coef, np.concatenate([p.intercept for p in parts]), parts, solver, options)
+        intercept = np.concatenate([part.intercept for part in parts])
+        return Answer(coef, intercept, parts, solver, options, learned)
 
     @property
     def worst(self) -> Fitted:
         return max(self.parts, key=lambda part: part.solution.status.value)
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether only learned parameters have run off, so that it is the limiting model's fit."""
+        solution = self.worst.solution
+        if self.learned is None or solution.status is not Status.NO_MINIMUM:
+            return False
+        moves = abs(solution.newton.direction).reshape(len(self.coef), -1)
+        return bool(moves[: self.learned.first].max() < 1e-3 * moves.max())
 
     @property
     def summary(self) -> tuple[float, Status, int, float]:
@@ -83,14 +100,22 @@ def solve_problem(problem: Problem, solver: Solver | None, request: Request) -> 
     """The caller silences NumPy's warnings of overflow in trial steps."""
     if choice.is_open(solver) and Reduction.applies(problem):
         reduction = Reduction.of(problem)
-        return _solve(reduction.problem, solver, request).expanded(reduction)
-    return _solve(problem, solver, request)
+        return _checked(reduction.problem, solver, request).expanded(reduction)
+    return _checked(problem, solver, request)
+
+
+def _checked(problem: Problem, solver: Solver | None, request: Request) -> Answer:
+    answer = _solve(problem, solver, request)
+    if problem.target.loss.convex:
+        return answer
+    pairs = zip(problem.each_target(), answer.parts, strict=True)
+    return answer._replace(parts=[unless_on_plateau(*pair) for pair in pairs])
 
 
 def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
     if named is None and request.is_default and (answer := _solve_exactly(problem, request)):
         return answer
-    solver = choice.for_kinks(problem, named)
+    solver = choice.for_kinks(problem, named, choice.PROBED_ROWS)
     if problem.shape.learned or (solver is not None and solver.finds_kinks):
         return _solve_selected(problem, solver, request)
     if problem.sparse or (choice.is_open(solver) and choice.is_wide_and_sparse(problem)):
@@ -98,7 +123,7 @@ def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:
     else:
         answer = _solve_whole(problem, solver, request)
     failed = answer.worst.solution.status in (Status.STALLED, Status.MAX_ITER)
-    if failed and named is None and (solver := choice.for_kinks(problem, None, len(problem.X))):
+    if failed and named is None and (solver := choice.for_kinks(problem, None)):
         return _solve_selected(problem, solver, request)  # the kinks were in only a few rows
     return answer
 
@@ -122,8 +147,15 @@ def _solve_selected(problem: Problem, named: Solver | None, request: Request) ->
     choice.require_unsampled(solver)
     options = request.options(solver)
     with single_threaded_blas():
-        parts = [fit_selected(each, solver, options) for each in problem.each_target()]
-    return Answer.of(parts, solver, options)
+        parts = [_fit_selected(each, solver, options) for each in problem.each_target()]
+    return Answer.of(parts, solver, options, problem.target.learned)
+
+
+def _fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
+    if solver.finds_kinks and choice.needs_convex_models(problem):
+        inner = Options(solver.default_tol, solver.default_max_iter, progress=False)
+        return fit_by_convex_models(problem, options, lambda own: fit_selected(own, solver, inner))
+    return fit_selected(problem, solver, options)
 
 
 def may_collapse(target: Target) -> bool:
@@ -133,8 +165,7 @@ def may_collapse(target: Target) -> bool:
 
 def is_collapsed(problem: Problem, fitted: Fitted) -> bool:
     sample = problem.on_rows((live := problem.live)[:: len(live) // COLLAPSE_ROWS + 1])
-    eta = sample.X @ fitted.coef.T + fitted.intercept
-    eta += 0.0 if sample.offset is None else sample.offset
+    eta = sample.etas(fitted.coef, fitted.intercept)
     return bool(fitted.solution.n_iter) and has_collapsed(
         sample.target.loss, eta.T, sample.target.y
     )

@@ -11,6 +11,7 @@ from jaxlin.data.gathered import Gathered
 from jaxlin.data.selected import Selected
 from jaxlin.data.sparse_gathered import SparseGathered
 from jaxlin.fitting.problem import Problem
+from jaxlin.models.penalties import Custom, Tikhonov
 from jaxlin.objectives.corners import find_corners
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import target_sizes
@@ -38,7 +39,25 @@ def dependence_among(problem: Problem, marked: Array) -> tuple[Selected, Depende
     columns.hold(np.pad(marked, (0, len(columns.scale) - len(marked))))
     weights = np.ones(columns.n) if columns.weights is None else columns.weights
     gram = columns.gram(weights[None, None] / weights.sum(), slice(None), 0 * slots, slots, float)
+    if problem.intercept:  # a column may have been centred on its median
+        means = columns.pull(weights / weights.sum())
+        gram -= np.outer(means, means)
     return columns, dependence_in_gram(gram)
+
+
+def unpenalised_by_kinks(problem: Problem) -> Array:
+    """Marks the columns that no nonsmooth term acts on."""
+    kinks, p = penalty_parts(problem.penalty.nonsmooth, problem.shape).nonsmooth, problem.shape.p
+    return np.ones(p, bool) if kinks is None else (kinks.shiftable & ~kinks.zeroed())[:p]
+
+
+def unpenalised(problem: Problem) -> Array:
+    """Marks the columns whose coefficients are known to be left to the data alone."""
+    (smooth, kinks), p = penalty_parts(problem.penalty, problem.shape), problem.shape.p
+    if problem.penalty.has(Custom, Tikhonov):
+        return np.zeros(p, bool)
+    free = np.ones(p, bool) if smooth is None else smooth.ridge[:p] == 0
+    return free if kinks is None else free & ~kinks.zeroed()[:p]
 
 
 class Selection:

@@ -10,10 +10,10 @@ from jaxlin.core.status import Status
 from jaxlin.data.checks import as_numbers, live_rows, require_finite
 from jaxlin.data.frames import Schema, column_keys, feature_names
 from jaxlin.data.placeholders import placeholder
-from jaxlin.data.rows import Observed
+from jaxlin.data.rows import Observed, sample_index
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.results import Fit
-from jaxlin.objectives.landscape import is_redescending
+from jaxlin.objectives.landscape import best_etas, curves_upwards
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.restricted import Restricted
 from jaxlin.objectives.shape import Shape
@@ -22,6 +22,7 @@ from jaxlin.solvers.solve import Solution
 # Newton's method comes down an exponential by about 2 in eta at each iteration, so it pays to see
 # whether an intercept should cancel an offset that is larger than this.
 LARGE_OFFSET = 10
+MEDIAN_ROWS = 2000
 
 
 class Levels(NamedTuple):
@@ -62,11 +63,17 @@ def cold_start(objective: LinearObjective | Restricted, levels: Levels) -> Array
 
 
 def central_start(objective: Restricted, levels: Levels) -> Array:
-    """A loss that gives up on distant rows starts among them, at the median."""
+    """A loss that gives up on distant rows starts among them, at the median of their best etas."""
     y, _, offset = levels.observed
-    if objective.outputs - objective.learned > 1 or not is_redescending(objective.loss, y):
+    if objective.outputs - objective.learned > 1 or curves_upwards(objective.loss, y):
         return cold_start(objective, levels)
-    return levels.unit * np.median(y if offset is None else y - offset.reshape(len(y), -1)[:, 0])
+    rows = sample_index(len(y), MEDIAN_ROWS) if len(y) > 2 * MEDIAN_ROWS else slice(None)
+    best = best_etas(objective.loss, y[rows])
+    if offset is not None:
+        best = best - offset.reshape(len(y), -1)[rows, 0]
+    if 2 * np.isnan(best).sum() > len(best):
+        return cold_start(objective, levels)
+    return levels.unit * np.nanmedian(best)
 
 
 def is_stillborn(solution: Solution) -> bool:
@@ -86,14 +93,17 @@ def recovered(
         return solution
     y = levels.observed.y[live_rows(levels.observed.weights)]
     start = _lowest(objective, levels.constants(y))
-    return solution if start is None else better(solution, run(start))
+    return solution if start is None else better(solution, run(start), objective.is_convex)
 
 
-def better(first: Solution, second: Solution) -> Solution:
-    """The second attempt, unless the first is clearly lower."""
+def better(first: Solution, second: Solution, convex: bool) -> Solution:
+    """The second attempt, unless the first is clearly lower.
+
+    If the objective is convex, one that shows that there is no minimum shows it for both.
+    """
     clearly_lower = first.objective < second.objective - 1e-8 * (abs(second.objective) or 1)
     keep = clearly_lower and first.status is not Status.NON_FINITE
-    return first if keep and second.status is not Status.NO_MINIMUM else second
+    return first if keep and not (convex and second.status is Status.NO_MINIMUM) else second
 
 
 def _lowest(objective: LinearObjective | Restricted, starts: list[Array]) -> Array | None:

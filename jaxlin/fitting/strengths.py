@@ -86,7 +86,11 @@ class Strengths:
         reducible = choice.is_open(solver) and Reduction.applies(problem)
         self._reduction = Reduction.of(problem) if reducible else None
         self.problem = self._reduction.problem if self._reduction else problem
-        self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
+        if kinked and choice.needs_convex_models(problem):
+            # Each strength is fitted alone. Only the grid needs the empty model, and only roughly.
+            self._in_windows = kinked = False
+        else:
+            self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
         self._targets = self.problem.each_target()
         compress = functools.partial(_compress, self._targets, self._in_windows)
         self._compressed = functools.lru_cache(1)(compress)
@@ -165,7 +169,8 @@ class Strengths:
                 table.intercept[run, own] = x[..., -1]
             for k in np.flatnonzero(found.status > table.status[run]).tolist():
                 fitted = as_fitted(shape, found.one(k))
-                table.answers[first + k] = Answer.of([fitted], self.solver, self._method.options)
+                how = self.solver, self._method.options, self.problem.target.learned
+                table.answers[first + k] = Answer.of([fitted], *how)
             table.objective[run] += found.objective
             for name in "status", "n_iter", "optimality":
                 worst = getattr(table, name)[run]

@@ -22,6 +22,7 @@ from jaxlin.fitting.learned import Learned
 from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
 from jaxlin.objectives.by_row import slopes_at
+from jaxlin.objectives.landscape import curves_upwards
 from jaxlin.objectives.row_loss import RowLoss, row_loss
 
 MAX_LEARNED = 200  # each row's Hessian has an entry for each pair of them
@@ -79,6 +80,16 @@ class Target(NamedTuple):
 
 
 def read_target(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
+    """y as the loss takes it, and the loss with what probing it on that y shows."""
+    target = _read(loss, y, n, weights)
+    if target.loss.convex or target.loss.shape:
+        return target
+    rows = target.y[live_rows(weights)]
+    convex = curves_upwards(stand_in(target.loss), rows.ravel() if target.separate else rows)
+    return target._replace(loss=target.loss.replace(convex=convex))
+
+
+def _read(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
     if (labels := loss.labels) is not None:
         y, coding = encode(read_labels("y", y, n), labels, weights)
         classes = len(coding.codes)

@@ -21,7 +21,7 @@ from jaxlin.data.checks import as_offset, live_rows, require_finite
 from jaxlin.data.placeholders import actual, holds_tracers, placeholder
 from jaxlin.data.rows import Observed
 from jaxlin.fitting import choice
-from jaxlin.fitting.many_starts import is_residual_like
+from jaxlin.fitting.many_starts import needs_robust_start
 from jaxlin.fitting.problem import Data, Problem, read_unchecked
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.starts import read_start
@@ -29,7 +29,7 @@ from jaxlin.fitting.target import are_indices
 from jaxlin.fitting.traced_solve import Job, Traced, solve_job
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Model
-from jaxlin.models.penalties import Penalty
+from jaxlin.objectives.landscape import is_least_at_target
 from jaxlin.objectives.penalty_parts import staged_penalty
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Ending, Request
@@ -66,7 +66,7 @@ def traced_fit(
     target._replace(y=known_y).require_in_range(model.loss, problem.weights)
     probed = problem._replace(target=target._replace(loss=stand_in(target.loss)))
     named, solver = solver, choice.for_trace(solver, model.penalty, shape.size, request)
-    if choice.for_kinks(probed._replace(penalty=Penalty()), None) is not None:
+    if choice.has_kinks(probed):
         raise ValueError(
             f"the loss {model.loss} has kinks, whose solver cannot run under jax.jit, vmap or "
             "grad; use a smooth loss such as jl.huber, or fit concrete data one call at a time"
@@ -74,6 +74,11 @@ def traced_fit(
 
     response = response.restaged(traced=True)
     loss = target.loss.replace(source=response.loss.source)
+    redescending = choice.is_open(named) and needs_robust_start(probed)
+    first = probed.each_target()[0].target
+    centred = redescending and (
+        bool(first.outputs) or is_least_at_target(first.loss, first.y[problem.live])
+    )
     job = Job(
         actual(X, problem.X),
         Observed(
@@ -89,7 +94,8 @@ def traced_fit(
         shape,
         problem.standardize,
         shiftless=target.loss.ignores_shifts(target.y[live_rows(problem.weights)]),
-        redescending=choice.is_open(named) and is_residual_like(probed),
+        redescending=redescending,
+        centred=centred,
     )
     codes = coding.numbers if coding is not None and holds_tracers(y) else None
     if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels

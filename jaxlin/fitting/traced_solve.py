@@ -20,6 +20,7 @@ from jaxlin.models.loss import Loss
 from jaxlin.models.penalties import L2, Penalty
 from jaxlin.objectives.linear import LinearObjective, target_sizes
 from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.row_minima import row_minima
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.cholesky import SINGULAR
@@ -48,6 +49,9 @@ class Job(Record):
     shiftless: bool = static(default=False)
     """Whether adding one number to all outputs leaves the loss unchanged."""
     redescending: bool = static(default=False)
+    """Whether the loss needs a robust start."""
+    centred: bool = static(default=False)
+    """Whether each row's loss is least where its eta is its y."""
 
 
 class Traced(NamedTuple):
@@ -82,6 +86,8 @@ def solve_job(job: Job) -> Traced:
 
     # Unlike float64, float32 cannot tell a flat direction from a weak one that matters.
     doubtful = (x.dtype == np.float32) & (ending.pivot < loosened(SINGULAR, x))
+    if job.redescending:  # the rows that decide some parameter may all lie on its plateau
+        doubtful |= ending.pivot < loosened(SINGULAR, x)
     doubtful |= whitening is not None and ~whitening.resolved
     converged = ending.status == Status.CONVERGED
     ending = ending._replace(
@@ -135,6 +141,7 @@ def _objective(
         sizes=target_sizes(y, offset),
         gauge=1.0 * coordinates.parts.centring(shape) if job.shiftless else None,
         idle=1.0 * ~shape.present if shape.learned else None,
+        learned=shape.learned,
         prefers_dense=prefers_dense(len(live), shape.width, shape.rows, job.penalty),
     )
     if whitening is None:
@@ -186,29 +193,46 @@ def _rounded_distance(eta: Array, y: Array, width: Array) -> Array:
     return jnp.hypot(eta - y, width)
 
 
-def _robust_start(job: Job, live: Array) -> Array:
-    """Least absolute deviations, with the corner rounded, and then any learned parameters."""
-    (y, weights, offset), shape = job.observed, job.shape
-    shift = None if offset is None else offset.reshape(len(y), -1)[:, 0]
-    residuals = jnp.where(live, y if shift is None else y - shift, np.nan)
-    middle = jnp.nanmedian(residuals) * shape.intercept
-    spread = jnp.nanmedian(jnp.where(residuals == middle, np.nan, abs(residuals - middle)))
-    width = ROUNDING * jnp.nan_to_num(spread, nan=1.0)
-    distance = RowLoss(Loss(_rounded_distance, "distance", settings=(width,)), (), regular=True)
+def _roughly(X: Array, observed: Observed, loss: RowLoss, start: Array, shape: Shape) -> Traced:
+    options = Newton(), loosened(Newton.default_tol, start), Newton.default_max_iter
+    return solve_job(Job(X, observed, loss, Penalty(), start, *options, shape))
 
-    def roughly(X: Array, offset: Array, loss: RowLoss, start: Array, shape: Shape) -> Traced:
-        options = Newton(), loosened(Newton.default_tol, middle), Newton.default_max_iter
-        return solve_job(
-            Job(X, Observed(y, weights, offset), loss, Penalty(), start, *options, shape)
+
+def _least_deviations(job: Job, targets: Array) -> Array:
+    """Coefficients and an intercept, with the corner rounded. Targets of NaN are left out."""
+    shape, known = Shape(job.shape.p, (), job.shape.intercept), ~jnp.isnan(targets)
+    middle = jnp.nanmedian(targets) * shape.intercept
+    start = jnp.zeros(shape.p + 1).at[-1].set(middle)
+    if 0 < 2 * shape.p < len(targets):
+        spread = jnp.nanmedian(jnp.where(targets == middle, np.nan, abs(targets - middle)))
+        settings = (ROUNDING * jnp.nan_to_num(spread, nan=1.0),)
+        distance = Loss(_rounded_distance, "distance", settings=settings)
+        loss = RowLoss(distance, (), regular=True, convex=True)
+        found = _roughly(
+            job.X, Observed(targets, _weights(job) * known, None), loss, start[None], shape
         )
+        start = jnp.append(found.coef, found.intercept)
+    return jnp.where(2 * known.sum() >= (_weights(job) > 0).sum(), start, 0.0)
 
-    start = jnp.zeros((shape.rows, shape.p + 1)).at[0, -1].set(middle)
-    if 0 < 2 * shape.p < len(y):
-        found = roughly(job.X, shift, distance, start[:1], Shape(shape.p, (), shape.intercept))
-        start = start.at[0].set(jnp.append(found.coef, found.intercept))
+
+def _robust_start(job: Job, live: Array) -> Array:
+    """Least absolute deviations from each row's best etas, and then any learned parameters."""
+    (y, weights, offset), shape = job.observed, job.shape
+    if job.centred:
+        best = y.reshape(len(y), -1)
+    else:
+        place, _, attained = row_minima(job.loss, y)
+        best = jnp.where(attained, place, np.nan)[:, None]
+    if offset is not None:
+        best -= offset.reshape(len(y), -1)[:, : best.shape[1]]
+    targets = jnp.where(live[None], best.T, np.nan)
+    start = jax.lax.map(lambda each: _least_deviations(job, each), targets)
+    start = jnp.pad(start, ((0, shape.learned), (0, 0)))
     if shape.learned:
         eta, alone = _etas(job, start[:, :-1], start[:, -1]), shape._replace(p=0, intercept=False)
-        found = roughly(job.X[:, :0], eta, job.loss, jnp.zeros((shape.rows, 1)), alone)
+        found = _roughly(
+            job.X[:, :0], Observed(y, weights, eta), job.loss, jnp.zeros((shape.rows, 1)), alone
+        )
         converged = found.ending.status == Status.CONVERGED
         start = start.at[:, -1].add(jnp.where(converged, found.intercept, 0.0))
     return start

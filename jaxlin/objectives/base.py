@@ -5,11 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.compiled import call
+from jaxlin.core.control import Array, loosened, namespace, tiny
 from jaxlin.core.record import Record
 from jaxlin.data.rows import Batch, Chunk
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
+
+JITTER = 1e-13  # relative to each parameter
+
+
+def irregular(size: int) -> Array:
+    """Fixed numbers between -1 and 1, for a move that no pattern in the data will cancel."""
+    return np.sin(1 + 2.4 * np.arange(size))
 
 
 class Point(NamedTuple):
@@ -63,6 +71,41 @@ class Objective(Record):
         """The size of the numbers that each parameter is added to, which limits its precision."""
         return abs(x)
 
+    def cancellation(self, x: Array) -> Array:
+        """The size of each parameter where its terms may cancel within the gradient itself."""
+        return 0 * x
+
+    def off_cusps(self, x: Array) -> Array:
+        """A point a few hundred rounding errors from ``x``, at which to take the Hessian.
+
+        ``abs(r)**1.5`` has infinite curvature at r = 0, which whole numbers and steps both land on.
+        """
+        if self.is_regular:
+            return x
+        xp, largest = namespace(x), abs(x).max(initial=0)
+        size = xp.where(x == 0, 1e-3 * largest, abs(x))
+        size = xp.where(largest > 0, loosened(JITTER, x) * size, tiny(x) ** 0.4)
+        return x + size * irregular(len(x))
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether its loss is known to be convex, with a curvature that is finite everywhere."""
+        return False
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether it is known or has been found to be convex."""
+        return False
+
+    @property
+    def learned_entries(self) -> Array:
+        """The numbers of the parameters that stand for a loss's learned ones."""
+        return np.zeros(0, int)
+
+    def solving(self, function: Callable[..., Array], *args: Any) -> Array:
+        """``function(self, *args)``, compiled if a whole solve would be."""
+        return call(function, self, *args) if self.traceable else function(self, *args)
+
     @property
     def greatest_spread(self) -> Array:
         """A generous bound on how far the data scatter, in the units of the parameters."""
@@ -102,6 +145,10 @@ class Objective(Record):
     def judged_at(self, point: Point) -> tuple["Objective", Point]:
         """The same objective and point, in the coordinates where optimality is measured."""
         return self, point
+
+    def from_judged(self, x: Array) -> Array:
+        """Its own parameters, from those of :meth:`judged_at`."""
+        return x
 
     def penalty(self, x: Array) -> Array:
         """The value of the whole penalty, smooth or not."""

@@ -1,10 +1,11 @@
-"""The kinks of a loss of one eta: where each row's slope jumps upwards, and by how much.
+"""The kinks of a loss: where each row's slope jumps, and by how much.
 
 The loss's operations show where it switches formulas, Newton's method finds those etas, and
 autodiff gives the slope on either side. Less ``jump * max(eta - place, 0)`` for each, it is smooth.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +20,9 @@ from jaxlin.objectives.row_loss import RowLoss, zeros_of
 
 MAX_NEWTON_STEPS = 60
 STARTS = 3
+# Across a kink the slope jumps by this many times what the curvature beside it explains. Across the
+# cusp of abs(r)**p, where it is continuous, the ratio is only 1 / (p - 1).
+CUSP = 2000
 
 
 class Corners(NamedTuple):
@@ -30,17 +34,32 @@ class Corners(NamedTuple):
     blur: Array
     """Within this distance, rounding decides which side eta is on."""
 
-
-def may_have_corners(loss: RowLoss, y: Array) -> bool:
-    return not (loss.regular or loss.shape) and _switch_count(*loss.signature(y)) > 0
+    def cleared(self, eta: Array, at_kinks: Array = None) -> tuple[Array, Array]:
+        """The rows' etas, with any that is on a kink moved just past it, and the kinks passed."""
+        apart = (eta[self.row] if at_kinks is None else at_kinks) - self.place
+        on, eta = np.flatnonzero(abs(apart) < self.blur), eta.copy()
+        eta[self.row[on]] = self.place[on] + self.blur[on]
+        return eta, apart > -self.blur
 
 
 def find_corners(loss: RowLoss, y: Array) -> Corners | None:
-    if not may_have_corners(loss, y):
+    """For a loss of one eta, where the slope jumps upwards."""
+    breaks = None if loss.shape else find_breaks(loss, y)
+    if breaks is None or not (upwards := breaks.jump > 0).any():
         return None
-    cost = STARTS * _switch_count(*loss.signature(y))
-    place, jump, blur = in_launches(_kernel, cost, loss, np.zeros(len(y)), y)
-    row, candidate = np.nonzero(jump.T > 0)
+    return Corners(*(field[upwards] for field in breaks))
+
+
+def find_breaks(loss: RowLoss, y: Array, eta: Array = None, output: int = 0) -> Corners | None:
+    """Where the slope along one output jumps either way, with the others as they are in ``eta``.
+
+    A step in the loss itself counts as a jump of minus infinity.
+    """
+    if loss.regular or not (count := _switch_count(*loss.signature(y))):
+        return None
+    eta = np.zeros((*loss.shape, len(y))) if eta is None else eta
+    place, jump, blur = in_launches(_kernel(output), STARTS * count, loss, eta, y)
+    row, candidate = np.nonzero(jump.T)
     return Corners(row, *(a[candidate, row] for a in (place, jump, blur))) if len(row) else None
 
 
@@ -53,17 +72,29 @@ def _switches(loss: RowLoss, eta: Array, y: Array) -> Array:
 def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
     loss, y = zeros_of(structure, kinds)
     with jax.enable_x64(True):
-        return jax.eval_shape(_switches, loss, np.float64(0), y).size
+        return jax.eval_shape(_switches, loss, np.zeros(loss.shape), y).size
 
 
-def _kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return by_blocks(lambda _, y: _corners_of_row(loss, y), eta, y, count)
+@functools.cache
+def _kernel(output: int) -> Callable[..., Any]:
+    def kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
+        return by_blocks(lambda eta, y: _breaks_of_row(loss, eta, output, y), eta, y, count)
+
+    return kernel
 
 
-def _corners_of_row(loss: RowLoss, y: Array) -> tuple[Array, Array, Array]:
+def _breaks_of_row(loss: RowLoss, base: Array, output: int, y: Array) -> tuple[Array, Array, Array]:
     """From far on either side, Newton's method finds both roots of a convex switch."""
+
+    def whole(eta: Array) -> Array:
+        return base.at[output].set(eta) if loss.shape else eta
+
+    def along(eta: Array) -> tuple[Array, Array]:
+        value, slope = loss(whole(eta), y)
+        return value, slope[output] if loss.shape else slope
+
     size = abs(y).max().astype(float)
-    crossing = jax.jit(lambda eta: _switches(loss, eta, y), inline=True)
+    crossing = jax.jit(lambda eta: _switches(loss, whole(eta), y), inline=True)
     count = crossing.eval_shape(size).size
     which = np.tile(np.eye(count, dtype=bool), (STARTS, 1))
     starts = jnp.stack([-1 - 2 * size, 1 + 2 * size, 1.001 * y.ravel()[0] + 1e-9])
@@ -90,14 +121,17 @@ def _corners_of_row(loss: RowLoss, y: Array) -> tuple[Array, Array, Array]:
         (jnp.repeat(starts, count), np.ones(len(which), bool), 0),
     )
     sides = jnp.stack([place - blur(place), place + blur(place)])
-    both = jax.vmap(jax.vmap(lambda eta: loss(eta, y)))
+    both = jax.vmap(jax.vmap(along))
     (values, slopes), (_, curvatures) = jax.jvp(both, (sides,), (jnp.ones_like(sides),))
     jump = slopes[1] - slopes[0]
-    real = jump > 1e-9 * abs(slopes).sum(axis=0) + 16 * blur(place) * abs(curvatures).sum(axis=0)
-    rounding = (
-        1e4 * blur(place) * abs(slopes).sum(axis=0) + 1e-9 * abs(values).sum(axis=0) + 1e-12 * jump
+    real = abs(jump) > 1e-9 * abs(slopes).sum(axis=0) + CUSP * blur(place) * abs(curvatures).sum(
+        axis=0
     )
-    real &= (jump < np.inf) & (abs(values[1] - values[0]) <= rounding)  # a step is not a kink
+    rounding = 1e4 * blur(place) * abs(slopes).sum(axis=0) + 1e-9 * abs(values).sum(axis=0)
+    step = abs(values[1] - values[0])
+    is_step = (step > rounding + 1e-12 * abs(jump)) & (step < np.inf)
+    real = (real & (abs(jump) + step < np.inf)) | is_step
+    jump = jnp.where(is_step, -np.inf, jump)
     near = abs(place[:, None] - place[None]) <= 2 * blur(place)[None]
     repeated = (near & real[None] & np.tri(len(place), k=-1, dtype=bool)).any(axis=1)
     return place, jnp.where(real & ~repeated, jump, 0.0), blur(place)

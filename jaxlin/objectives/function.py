@@ -83,6 +83,12 @@ class FunctionObjective(Objective):
     def magnitudes(self, x: Array) -> Array:
         return namespace(x).maximum(abs(x), START_SHARE * abs(self.start))
 
+    def rounding(self, x: Array) -> Array:
+        return self.magnitudes(x)
+
+    def cancellation(self, x: Array) -> Array:
+        return self.magnitudes(x)
+
     @property
     def dense(self) -> bool:
         return len(self.start) <= DENSE_PARAMETERS

@@ -13,8 +13,10 @@ from jaxlin.data.block import Frame
 from jaxlin.data.rows import Batch, Chunk, HostRows, Whole
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.users_prox import UsersProx
 
 USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
 
@@ -28,6 +30,11 @@ def target_sizes(y: Array, offset: Array | None) -> Array:
 
 def greatest_spread(sizes: Array) -> Array:
     return 1e3 * (1 + sizes[1])  # eta has the units of y, or none
+
+
+def has_users_terms(smooth: SmoothPenalty | None, nonsmooth: Nonsmooth | None) -> bool:
+    """Whether a penalty has terms that are not known to be convex."""
+    return (smooth is not None and bool(smooth.users)) or isinstance(nonsmooth, UsersProx)
 
 
 def idle_parameters(frame: Frame, loss: RowLoss) -> Array:
@@ -53,6 +60,8 @@ class LinearObjective(Objective):
     """How many rows of these weights carry the information of one row of equal weights."""
     boost: float = static(default=1.0)
     """What makes a sum over a sample of the rows stand for all of them."""
+    learned: int = static(default=0)
+    """How many of the outputs stand for learned parameters."""
 
     def evaluate(self, x: Array) -> Point:
         value, gradient = self._total(chain_rule.value_and_gradient, x)
@@ -166,6 +175,19 @@ class LinearObjective(Objective):
             return x
         theta = x.reshape(*self.loss.shape, -1)
         return (theta - (self.gauge * theta.mean(axis=0))[None]).ravel()
+
+    @property
+    def is_regular(self) -> bool:
+        return self.loss.regular and not has_users_terms(self.smooth, self.nonsmooth)
+
+    @property
+    def is_convex(self) -> bool:
+        return self.loss.convex and not has_users_terms(self.smooth, self.nonsmooth)
+
+    @property
+    def learned_entries(self) -> Array:
+        outputs = self.loss.shape[0] if self.learned else 0
+        return (1 + np.arange(outputs - self.learned, outputs)) * self.rows.frame.width - 1
 
     @property
     def traceable(self) -> bool:

@@ -106,9 +106,5 @@ class Piecewise:
 
     def _clear_of_kinks(self, lines: Array) -> tuple[Array, Array]:
         """The etas, with any on a kink moved just past it, and which kinks they are past."""
-        row, place, _, blur = self.corners
         eta = lines[: self.rows] + self._offset
-        apart = (eta if self._plain else eta[row]) - place
-        on = np.flatnonzero(abs(apart) < blur)
-        eta[row[on]] = place[on] + blur[on]
-        return eta, apart > -blur
+        return self.corners.cleared(eta, eta if self._plain else None)

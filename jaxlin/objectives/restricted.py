@@ -14,7 +14,7 @@ from jaxlin.data.selected import Selected
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.by_row import CAPACITY, curvatures_at, slopes_at
 from jaxlin.objectives.corners import Corners
-from jaxlin.objectives.linear import greatest_spread
+from jaxlin.objectives.linear import greatest_spread, has_users_terms
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
@@ -264,6 +264,19 @@ class Restricted(Objective):
     @property
     def greatest_spread(self) -> Array:
         return greatest_spread(self.sizes)
+
+    @property
+    def is_regular(self) -> bool:
+        return self.loss.regular and self.is_convex
+
+    @property
+    def is_convex(self) -> bool:
+        smooth = None if self.others is None else self.others.whole
+        return self.loss.convex and not has_users_terms(smooth, self.nonsmooth)
+
+    @property
+    def learned_entries(self) -> Array:
+        return np.flatnonzero(self.output >= self.outputs - self.learned)
 
     @property
     def traceable(self) -> bool:

@@ -18,7 +18,7 @@ from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged, stage, stand_in
 from jaxlin.models.loss import Loss
 
-INDEX_PROBES = 6  # rows, besides the extreme ones
+PROBED_ROWS, PROBED_COLUMNS = 6, 32
 
 
 class RowLoss(Record):
@@ -33,6 +33,8 @@ class RowLoss(Record):
     """Whether those values are added up, for a penalty that ties the targets together."""
     regular: bool = static(default=False)
     """Whether it is known to be smooth and convex."""
+    convex: bool = static(default=False)
+    """Whether it is known or has been found to be convex."""
 
     def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
         return self.replace(shape=(targets,), separate=True, summed=summed)
@@ -48,7 +50,10 @@ class RowLoss(Record):
 
     def curve(self, eta: Array, y: Array, direction: Array) -> Array:
         """The row's Hessian times ``direction``."""
-        return jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
+        product = jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
+        if self.regular or self.shape:
+            return product
+        return jax.numpy.where(jax.numpy.isinf(product), 0.0, product)  # exactly on a cusp
 
     def curvature(self, eta: Array, y: Array) -> Array:
         """The row's Hessian."""
@@ -74,10 +79,7 @@ class RowLoss(Record):
         copy = guarded(self.source) if isinstance(self.source, Staged) else None
         if copy is None:
             return np.False_
-        columns = y.reshape(len(y), -1)
-        spread = np.arange(INDEX_PROBES) * len(y) // INDEX_PROBES
-        rows = namespace(y).concatenate([columns.argmin(axis=0), columns.argmax(axis=0), spread])
-        return call(_misreads, self, self.replace(source=copy), y[rows])
+        return call(_misreads, self, self.replace(source=copy), telling_rows(y))
 
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""
@@ -87,6 +89,13 @@ class RowLoss(Record):
         """A key for what depends on its operations alone, for targets like ``y``."""
         leaves, structure = jax.tree.flatten(self)
         return structure, tuple((np.shape(a), np.result_type(a)) for a in (*leaves, y[0]))
+
+
+def telling_rows(y: Array) -> Array:
+    """A few targets on which to probe a loss: some spread through y, and its columns' extremes."""
+    columns = y.reshape(len(y), -1)[:, :PROBED_COLUMNS]
+    spread = np.arange(PROBED_ROWS) * len(y) // PROBED_ROWS
+    return y[namespace(y).concatenate([spread, columns.argmin(axis=0), columns.argmax(axis=0)])]
 
 
 def zeros_of(structure: Any, kinds: tuple[Any, ...]) -> tuple[RowLoss, Array]:
@@ -121,7 +130,7 @@ def row_loss(
     """Snapshot ``loss`` as it is now, for an eta and a y of these shapes."""
     integer = isinstance(loss.labels, str)
     if loss.pure:
-        return RowLoss(loss, shape, integer, regular=loss.regular)
+        return RowLoss(loss, shape, integer, regular=loss.regular, convex=loss.regular)
 
     def snapshot(integer: bool) -> RowLoss:
         y = np.zeros(y_shape, int if integer else float)

@@ -40,6 +40,9 @@ class UserUnits(Objective):
         gradient = (slope - (slope @ self.last.T) * self.centre) / self.scale
         return self.inner, Point(self.inward(point.x), point.value, gradient.ravel())
 
+    def from_judged(self, x: Array) -> Array:
+        return self.outward(x)
+
     @property
     def row_count(self) -> int:
         return self.inner.row_count

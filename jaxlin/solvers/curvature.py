@@ -38,6 +38,11 @@ class Curvature:
             abs(diagonal) @ objective.rounding(point.x) ** 2 + self.misfit
         )
         """The decrease that rounding errors alone would appear to offer."""
+        self.slope_noise = self.epsilon**2 * (
+            abs(diagonal) @ objective.cancellation(point.x) ** 2 + self.misfit
+        )
+        """The same along a direction with no curvature. A linear model's etas do not move along
+        one, so their rounding errors give it no slope."""
 
     def times(self, v: Array) -> Array:
         raise NotImplementedError
@@ -81,7 +86,7 @@ class MatrixFree(Curvature):
     """Preconditioned conjugate gradients on products with the Hessian."""
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        self._times, diagonal = objective.curvature_products(point.x)
+        self._times, diagonal = objective.curvature_products(objective.off_cusps(point.x))
         super().__init__(objective, point, diagonal)
 
     def times(self, v: Array) -> Array:
@@ -133,5 +138,5 @@ def curvature_at(
     """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
     if objective.dense if dense is None else dense:
         damping = loosened(DAMPING, point.x) if damping is None else damping
-        return Dense(objective, point, objective.hessian(point.x), damping)
+        return Dense(objective, point, objective.hessian(objective.off_cusps(point.x)), damping)
     return MatrixFree(objective, point)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array, cond, loosened, select, while_loop
+from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
 from jaxlin.solvers.newton_step import NewtonStep
@@ -19,6 +19,12 @@ PROBE = 20
 GROWING = 1e-2  # the share of the largest entry of a step that marks a parameter as diverging
 LOST_CURVATURE = 1e-9  # a Cholesky pivot
 SCALES = np.array([2.0, 1000.0, 2000.0])
+
+# A learned parameter is usually a logarithm, so these distances from its start have no units.
+FAR = 8
+BEYOND_ROUNDING = 16  # from here on, a difference of lgamma's has too few digits to probe further
+SHARES = np.array([0.0, 0.75, 1.25])  # of the way that it has come, at which it is tried
+LEVEL = 1e-4  # a relative change in the objective
 
 
 class Drift(NamedTuple):
@@ -82,6 +88,40 @@ class Drift(NamedTuple):
 
         due = self.levelled & (last.pivot < loosened(LOST_CURVATURE, x))
         return cond(due, judged, lambda: np.False_)
+
+
+def runaways(objective: Objective, point: Point) -> Array:
+    """For each learned parameter that has run off to a limit, the sign of its way there; else 0.
+
+    Such a parameter has come far from its start, which mattered, yet the last quarter of the way
+    made no difference, and going further does no harm.
+    """
+    xp, x, value = namespace(point.x), point.x, objective.total(point)
+    entries = xp.asarray(objective.learned_entries)
+
+    def examine(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        k, signs = state
+        own = np.arange(len(x)) == entries[k]
+        distance = abs(x[entries[k]])
+
+        def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            j, rises = state
+            trial = objective.evaluate(xp.where(own, xp.asarray(SHARES)[j] * x, x))
+            return j + 1, xp.where(
+                np.arange(len(SHARES)) == j, objective.total(trial) - value, rises
+            )
+
+        def has_run_off() -> Array:
+            start = np.int64(0), 0 * x[0] + np.zeros(len(SHARES))
+            home, back, further = while_loop(lambda s: s[0] < len(SHARES), rise, start)[1]
+            level = (back <= loosened(LEVEL, x) * abs(value)) & (home > 100 * abs(back))
+            harmless = ~(further > loosened(1e-12, x) * abs(value)) | (distance > BEYOND_ROUNDING)
+            return level & harmless
+
+        away = cond(distance > FAR, has_run_off, lambda: np.False_)
+        return k + 1, xp.where(own & away, xp.sign(x), signs)
+
+    return while_loop(lambda state: state[0] < len(entries), examine, (np.int64(0), 0 * x))[1]
 
 
 def _vanishes(objective: Objective, x: Array, value: Array) -> Array:

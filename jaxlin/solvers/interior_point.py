@@ -8,6 +8,7 @@ import numpy as np
 from jaxlin.core.control import TINY, Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
+from jaxlin.objectives.base import irregular
 from jaxlin.objectives.piecewise import Piecewise, Smooth
 from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
 from jaxlin.solvers.base import Solver
@@ -21,6 +22,7 @@ PATIENCE = 25  # iterations without a better point, once it is near
 ENDGAME = 1e-5  # from this relative gap on, steps are so ill conditioned that they need refining
 RUNAWAY = 1e20  # an objective that falls by this many times its first value has no lower bound
 NEGLIGIBLE = 1e-6  # of the targets' size: an objective of zero is judged against this
+OFF_CUSPS = 0.01  # of the typical distance from a kink
 WILD = 100  # a row this many times further from its kink than most is an outlier
 
 
@@ -161,13 +163,17 @@ def _start(model: Piecewise, x: Array) -> tuple[PrimalDual, Smooth, float]:
     )
     far = max(_spread(model, apart), _spread(model, scatter)) or 1.0
     weights = jump / np.maximum(far, abs(apart)) * ~model.is_wall
-    factor = normal_factor(model, weights, model.curvatures(lines), x)
+    curvatures = model.curvatures(lines)
+    factor = normal_factor(model, weights, curvatures, x)
     step = factor.solve(-model.pull(model.on_lines(weights * apart))).step
     nearer = model.lines(model.objective.feasible(x + step))
     if model.smooth(nearer).value < model.smooth(lines).value:
         lines = nearer
     typical = max(_spread(model, model.at_kinks(lines) - model.place), 1e-3 * far)
-    lines = model.lines(model.inside(lines[model.rows :], typical))
+    x = lines[model.rows :]
+    if curvatures.any():  # on a cusp, the curvature would hide any imbalance of the slopes
+        x = x + OFF_CUSPS * typical * irregular(len(x)) / len(x) ** 0.5
+    lines = model.lines(model.inside(x, typical))
     smooth, apart = model.smooth(lines), model.at_kinks(lines) - model.place
 
     share = model.at_kinks(-smooth.slopes / (model.on_lines(jump) + TINY))

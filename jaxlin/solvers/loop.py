@@ -19,6 +19,7 @@ DRIFTING = -2
 ILL_CONDITIONED = -3
 
 LEVELLED = 1e-9
+CONFIRMING = 0.2  # the share of the gradient that a step may leave
 LOG_ROWS = 512
 
 
@@ -48,6 +49,9 @@ class State(NamedTuple):
     optimality: Array
     highest: Array
     """The objective at the start."""
+    lowest: Array
+    confirmed: Array
+    """Whether the last step cut the gradient, as it does if the curvature is to be trusted."""
     log: Array | None
     """A ring of the latest rows of history."""
 
@@ -60,11 +64,11 @@ class State(NamedTuple):
 
 def start(solver: Solver, objective: Objective, x: Array, *, history: bool) -> State:
     """The state before iteration 0, which only evaluates the start."""
-    zero, before = np.float64(0), np.int64(-1)
+    zero, far, before = np.float64(0), np.float64(np.inf), np.int64(-1)
     move = solver.init(objective, Move(Point.unevaluated(x), zero, np.True_))
     audit = Audit(NewtonStep.unknown(x), zero, before) if move.newton is None else None
     log = np.zeros((LOG_ROWS, 3)) if history else None
-    return State(move, audit, before, np.int64(RUNNING), zero, np.float64(-np.inf), log)
+    return State(move, audit, before, np.int64(RUNNING), zero, -far, far, np.False_, log)
 
 
 def advance(solver: Solver, objective: Objective, state: State, limits: Limits) -> State:
@@ -83,7 +87,11 @@ def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -
     if old.audit is not None:  # such a solver may have no line search to keep it finite
         move = move._replace(point=select(finite | (n_iter == 0), move.point, old.move.point))
     value = objective.total(move.point)
-    state = old._replace(move=move, n_iter=n_iter, highest=xp.maximum(old.highest, value))
+    highest, lowest = xp.maximum(old.highest, value), xp.minimum(old.lowest, value)
+    state = old._replace(move=move, n_iter=n_iter, highest=highest, lowest=lowest)
+    if not objective.judged_at(move.point)[0].is_regular:
+        before, after = (abs(objective.residual(p)).max() for p in (old.move.point, move.point))
+        state = state._replace(confirmed=old.move.point.finite & (after < CONFIRMING * before))
 
     if old.audit is None:
         optimality, current = state.newton.optimality, np.True_

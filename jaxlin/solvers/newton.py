@@ -17,6 +17,10 @@ from jaxlin.solvers.newton_step import NewtonStep, newton_step
 # Asking for less makes the line search stride down it.
 FLAT = 0.2
 
+# The share of the promised fall that a step has to gain; on a parabola, a full step gains a half.
+# On abs(r)**1.5 it goes from r to -r and gains next to nothing, which a laxer test would accept.
+SUFFICIENT = 0.15
+
 BOLD_DAMPING = 1e-15
 
 
@@ -92,5 +96,6 @@ def follow_newton(objective: Objective, last: Move, flat: float) -> Found:
         last.point,
         lambda t: objective.feasible(x + t * direction),
         np.float64(1),
+        sufficient=SUFFICIENT,
         flat=flat,
     )

@@ -33,11 +33,15 @@ class NewtonStep(NamedTuple):
     pivot: Array
     damping: Array
     indefinite: Array
+    softness: Array
+    """About the least curvature over the greatest, for parameters of like size."""
+    plateau: Array = np.False_
+    """Whether the objective has been found to be flat round the point, and not least there."""
 
     @staticmethod
     def unknown(x: Array) -> "NewtonStep":
         far, none = np.float64(np.inf), namespace(x).zeros_like(x)
-        return NewtonStep(none, far, far, far, np.False_, far, np.float64(0), np.False_)
+        return NewtonStep(none, far, far, far, np.False_, far, np.float64(0), np.False_, far)
 
 
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:
@@ -70,7 +74,7 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
 
     # A damped step says nothing of the distance left, unless what it damped had no slope. Nor does
     # one that trusted a pivot made of rounding errors.
-    answered = solved.unanswered <= (loosened(NOISE_MARGIN, x) * epsilon) ** 2 * curvature.misfit
+    answered = solved.unanswered <= loosened(NOISE_MARGIN, x) ** 2 * curvature.slope_noise
     # Nor can the Hessian judge parameters so large that they cancel to within its own precision.
     swamped = (coherence < 10 * epsilon) & (curvature.noise > 0.01 * epsilon * curvature.value)
     answered &= ~swamped | (curvature.value <= NOISE_MARGIN * curvature.noise)
@@ -85,4 +89,5 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
         pivot=solved.pivot,
         damping=solved.damping,
         indefinite=solved.indefinite,
+        softness=xp.minimum(solved.pivot, 1.0) * curvature.scale.min() / curvature.scale.max(),
     )

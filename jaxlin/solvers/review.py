@@ -1,5 +1,6 @@
-"""A second look each time the loop stops: is there no minimum, or is this a saddle?"""
+"""A second look each time the loop stops: is there no minimum, or is this point not one?"""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from jaxlin.core.control import Array, cond, loosened, select
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers import loop
+from jaxlin.solvers import false_minima, loop
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.cholesky import SINGULAR
-from jaxlin.solvers.divergence import Drift
+from jaxlin.solvers.divergence import Drift, runaways
+from jaxlin.solvers.false_minima import MAX_NUDGES, Exit
 from jaxlin.solvers.newton_step import NewtonStep
-from jaxlin.solvers.saddles import MAX_NUDGES, way_out
 
 SLOW_NEWTON = 25  # iterations
+SOFT = 1e-5  # with less of the greatest curvature, a direction may be passing an inflection
 
 
 class Stop(NamedTuple):
@@ -25,10 +27,12 @@ class Stop(NamedTuple):
     status: Array
     n_iter: Array
     highest: Array
+    confirmed: Array
 
     @staticmethod
     def of(state: loop.State) -> "Stop":
-        return Stop(state.move.point, state.newton, state.status, state.n_iter, state.highest)
+        numbers = state.status, state.n_iter, state.highest, state.confirmed
+        return Stop(state.move.point, state.newton, *numbers)
 
 
 class Review(NamedTuple):
@@ -49,7 +53,7 @@ def reviewed(
     solver: Solver, objective: Objective, last: Review, stop: Stop, max_iter: Array
 ) -> Review:
     """``stop`` comes from ``last.state``. On the host, it has to be in NumPy."""
-    state, (point, newton, status, n_iter, highest) = last.state, stop
+    state, (point, newton, status, n_iter, *_) = last.state, stop
     (inner, judged), drifting = objective.judged_at(point), status == loop.DRIFTING
     drift, diverges = cond(
         drifting,
@@ -59,22 +63,56 @@ def reviewed(
     status = select(drifting, np.int64(loop.RUNNING), status)
     status, newton = select(diverges, (np.int64(Status.NO_MINIMUM), drift.step), (status, newton))
 
-    # These are the signs of a point at which the curvature may have vanished.
-    suspect = newton.indefinite | (newton.pivot < loosened(SINGULAR, point.x))
-    suspect |= (abs(point.value) < loosened(1e-30, point.x) * abs(highest)) | ~point.gradient.any()
-    suspect |= (n_iter > SLOW_NEWTON) & (state.audit is None)
-    escape, saddle = cond(
-        suspect & (status == Status.CONVERGED),
-        lambda: way_out(objective, point, newton, last.nudges),
-        lambda: (point.x, np.False_),
+    if len(inner.learned_entries):
+        ended = (status != loop.RUNNING) & (status != Status.NO_MINIMUM) & (n_iter > 0)
+        away = cond(ended, lambda: runaways(inner, judged), lambda: 0 * judged.x)
+        limit = np.int64(Status.NO_MINIMUM), newton._replace(direction=away)
+        status, newton = select(away.any(), limit, (status, newton))
+
+    converged = status == Status.CONVERGED
+    found = cond(
+        converged,
+        lambda: _probed(inner, stop._replace(point=judged), last.nudges, state.audit is None),
+        lambda: Exit(judged.x, np.False_, np.True_),
     )
-    again = saddle & (last.nudges < MAX_NUDGES) & (n_iter < max_iter)
-    state = cond(
-        again,
-        lambda: loop.start(solver, objective, escape, history=False)._replace(
-            n_iter=n_iter, log=state.log
-        ),
-        lambda: state._replace(status=select(saddle, np.int64(Status.STALLED), status)),
-    )
-    newton = newton._replace(indefinite=newton.indefinite | saddle)
-    return Review(state, newton, drift, last.nudges + again)
+    saddle = converged & newton.indefinite & ~found.lower
+    plateau = ~found.lower & ~found.higher
+    again = (found.lower | (saddle & (last.nudges < MAX_NUDGES))) & (n_iter < max_iter)
+    status = select(found.lower, np.int64(Status.MAX_ITER), status)
+    status = select(saddle | plateau, np.int64(Status.STALLED), status)
+
+    def restarted() -> loop.State:
+        x = select(saddle, false_minima.nudged(inner, judged, last.nudges), found.x)
+        fresh = loop.start(solver, objective, objective.from_judged(x), history=False)
+        return fresh._replace(n_iter=n_iter, log=state.log)
+
+    state = cond(again, restarted, lambda: state._replace(status=status))
+    newton = newton._replace(plateau=plateau)
+    return Review(state, newton, drift, last.nudges + (again & (saddle | (last.nudges == 0))))
+
+
+def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) -> Exit:
+    """Make those probes that the way in which the solve has ended calls for."""
+    point, newton = stop.point, stop.newton
+    found, suspect = Exit(point.x, np.False_, np.True_), _may_lack_curvature(stop, is_newton)
+
+    def unless_found(wanted: Array, probe: Callable[..., Exit], *more: Array) -> Exit:
+        return cond(
+            wanted & ~found.lower, lambda: probe(objective, point, newton, *more), lambda: found
+        )
+
+    if not objective.is_regular:
+        found = unless_found(~stop.confirmed, false_minima.down_the_gradient, nudges)
+    if not objective.is_convex:
+        found = unless_found(np.True_, false_minima.past_the_step)
+        suspect |= ~found.higher | (newton.softness < loosened(SOFT, point.x))
+    found = unless_found(suspect, false_minima.all_round, nudges)
+    return found._replace(higher=found.higher | objective.is_convex)
+
+
+def _may_lack_curvature(stop: Stop, is_newton: bool) -> Array:
+    point, newton = stop.point, stop.newton
+    singular = newton.indefinite | (newton.pivot < loosened(SINGULAR, point.x))
+    vanished = abs(point.value) < loosened(1e-30, point.x) * abs(stop.highest)
+    slow = is_newton & (stop.n_iter > SLOW_NEWTON)
+    return singular | vanished | slow | ~point.gradient.any()

@@ -125,9 +125,8 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
             rows, rough = min(n, 4 * rows), rough and (stale or rows < n)
     while True:
         source = objective.sample(rows)
-        hessian = UpdatedHessian(
-            source.hessian(point.x, rough=rough), next_damping(last.newton, size)
-        )
+        matrix = source.hessian(objective.off_cusps(point.x), rough=rough)
+        hessian = UpdatedHessian(matrix, next_damping(last.newton, size))
         metric = Metric(hessian, point.x, source.row_count, rough, replacement)
         newton, exact = steer(metric), source is objective and not rough
         if exact or not careful or _is_resolved(newton, metric, n):

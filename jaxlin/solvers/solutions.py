@@ -48,8 +48,6 @@ class Solutions(NamedTuple):
 
     def one(self, k: int) -> Solution:
         x, exact = self.x[k], self.exact[k]
-        history, newton = (exact.history, exact.newton) if exact else (None, NewtonStep.unknown(x))
         numbers = float(self.objective[k]), Status(self.status[k]), int(self.n_iter[k])
-        return Solution(
-            x, *numbers, float(self.optimality[k]), history, newton, exact and exact.slopes
-        )
+        rest = exact[5:] if exact else (None, NewtonStep.unknown(x))
+        return Solution(x, *numbers, float(self.optimality[k]), *rest)

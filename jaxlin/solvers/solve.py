@@ -19,6 +19,7 @@ from jaxlin.solvers.review import Review, Stop, reviewed
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
 STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C
+RISE = 1e-3  # a smaller share of the objective is left to momentum and to minibatches
 PREDICTABLE = 1e-6  # a gain below this share of the objective is subtracted, not evaluated
 
 
@@ -77,6 +78,8 @@ class Solution(NamedTuple):
     newton: NewtonStep
     slopes: Array | None = None
     """For a loss with kinks, the slope that was chosen for each row."""
+    rose: bool = False
+    """Whether it ended clearly above a value that it had reached."""
 
     def collapsed(self) -> "Solution":
         """For a scale that has shrunk to nothing. No step leads to that limit."""
@@ -128,7 +131,9 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
     if code == Status.CONVERGED.value and state.audit is None:
         return converged_solution(objective, point, newton, n_iter)._replace(history=history)
     value, optimality = float(objective.total(point)), float(state.optimality)
-    return Solution(point.x, value, Status(code), n_iter, optimality, history, newton)
+    lowest = float(state.lowest)
+    rose = value - lowest > RISE * (abs(lowest) + abs(value))
+    return Solution(point.x, value, Status(code), n_iter, optimality, history, newton, rose=rose)
 
 
 def solve_in_trace(
