@@ -1,20 +1,21 @@
 """``check``: a report on a loss, before trusting a fit to it."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxlin.analysis.check_penalty import about_penalty
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record
 from jaxlin.core.staging import Staged
 from jaxlin.data.checks import require_finite
-from jaxlin.data.frames import read_training
-from jaxlin.data.series import require_aligned
-from jaxlin.fitting.target import read_target
+from jaxlin.fitting.problem import Data
+from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.target import Target
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.objectives.row_loss import stage_scalar
 
@@ -25,7 +26,8 @@ HUGE = 1e100  # a loss that gets this large before it overflows does so because 
 
 
 class Finding(NamedTuple):
-    kind: Literal["derivative", "overflow", "kink", "non-convex"]
+    kind: str
+    """One of "derivative", "overflow", "kink", "non-convex" and "prox"."""
     message: str
 
 
@@ -58,15 +60,18 @@ class _Scan(NamedTuple):
 def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     """Look for wrong derivatives, overflow, kinks and non-convexity in a model's loss.
 
+    A penalty of the user's own is checked against its prox, or for a kink if it has none.
+
     The loss is probed as written, for a dozen of the targets in ``y``, on a grid of eta that
     reaches from 0.001 to 2000 either side of zero and of the target. So ``ok`` is evidence, not
     proof. Data that ``fit`` would refuse raise the same errors here.
     """
-    require_aligned(X=X, y=y)
-    loss, (data, _, _) = as_model(model).loss, read_training(X, None, intercept=True)
-    require_finite("X", data)
-    target = read_target(loss, y, len(data), None)
-    target.require_in_range(loss, None)
+    model = as_model(model)
+    problem = read_problem(model, Data(X, y, None, None, intercept=True, standardize=False))[0]
+    require_finite("X", problem.X)
+    loss, target = model.loss, problem.target
+    if target.loss.separate:  # a penalty has tied the targets together
+        target = Target(target.loss.for_one, target.y, separate=True)
     targets = np.unique(target.y.ravel() if target.separate else target.y, axis=0)
     targets = targets[np.arange(TARGETS) * (len(targets) - 1) // (TARGETS - 1)]
     targets = targets.astype(int if target.loss.integer else float)
@@ -109,7 +114,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
             ): (_breaks_down(grid), grid.t),
             Finding(
                 "kink",
-                "the slope jumps {}. With one eta and no params, fit solves that exactly. "
+                "the slope jumps {}. With one eta and no params, fit allows for that. "
                 "Otherwise it may stall.",
             ): _jumps(grid, local, scan),
             Finding(
@@ -123,6 +128,8 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
         for finding, (mask, t) in tests.items()
         if mask.any()
     ]
+    coefficients = problem.shape._replace(intercept=False, learned=0, pinned=None)
+    findings += [Finding(*each) for each in about_penalty(problem.penalty, coefficients)]
     return Report(repr(loss), findings)
 
 

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxlin.analysis.dispersion import dispersion
 from jaxlin.analysis.estimates import Estimates
-from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs, whitened
+from jaxlin.analysis.few_units import Information, information
+from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.analysis.reliability import require_reliable_curvature
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record, static
@@ -17,7 +20,6 @@ from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.routes import Answer
 from jaxlin.fitting.selection import Selection
 from jaxlin.models.params import Params
-from jaxlin.objectives.by_row import curvatures_at
 from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.solutions import Solutions
 
@@ -28,6 +30,8 @@ class Middle(NamedTuple):
     matrix: Array
     """M, in coordinates where H is the identity."""
     dispersion: float | None = None
+    leverages: Array | None = None
+    """For a sandwich, each row's."""
 
 
 class Sandwich:
@@ -39,6 +43,7 @@ class Sandwich:
         free = problem.shape.p and not (problem.penalty.terms or problem.sparse)
         if free and self._pivot < WELL_CONDITIONED**-2:
             self._orthogonalise(problem, answer)
+        require_reliable_curvature(self._objective, self._x)
         if not self._pivot >= SINGULAR:
             raise ValueError(
                 "the Hessian is singular at the fit, so some estimates have no standard error. "
@@ -68,33 +73,40 @@ class Sandwich:
             self._design, x = design, design.inward(answer.coef, answer.intercept)
             self._factorise(problem._replace(X=design.matrix.X), x.reshape(len(answer.coef), -1))
 
-    def model_based(self, response: Response, scaled: bool) -> Middle:
-        """The information, times Pearson's estimate of the dispersion if that is unknown."""
+    def model_based(self, scaled: bool) -> Middle:
+        """The information, times an estimate of the dispersion if that is unknown."""
         if not scaled:
             return Middle(self._information)
         objective = self._objective
-        if objective.outputs > 1:
-            raise ValueError('a dispersion is estimated only for a loss of one eta; use cov="hc3"')
-        eta, y = objective.eta(self._x[None]).ravel(), objective.observed.y
-        expected = y if objective.quadratic else response.predict(eta)
-        curvatures = objective.weighted(curvatures_at(objective.loss, eta, expected))
-        dispersion = (objective.slopes(self._x) ** 2 / curvatures).sum() / self.residual_df
-        return Middle(dispersion * self._information, float(dispersion))
+        factor = reported = dispersion(objective, self._x, self._information.trace())
+        if objective.quadratic and objective.outputs == 1:
+            curvatures = objective.curvatures(self._x).ravel() / objective.weighted(1.0)
+            if np.ptp(curvatures) <= 1e-12 * curvatures[0]:
+                reported = (
+                    factor / curvatures[0]
+                )  # the residual variance, whatever the loss's scale
+        return Middle(factor * self._information, reported)
 
     def robust(self, *, left_out: bool = False, clusters: Array | None = None) -> Middle:
         """The scatter of the rows' scores, or of their sums within ``clusters``."""
         objective, size = self._objective, len(self._x)
         total = np.zeros((size if clusters is None else clusters.max() + 1, size))
+        traces = np.zeros(self.rows)
         for rows in row_runs(objective):
-            slopes = objective.slopes(self._x, rows)
+            slopes, curvatures = (
+                objective.slopes(self._x, rows),
+                objective.curvatures(self._x, rows),
+            )
+            leverage = leverages(objective, self._root, rows)
+            traces[rows] = np.einsum("kln,kln->n", leverage, curvatures)
             if left_out:
-                leverage = leverages(objective, self._root, rows)
-                slopes = left_out_slopes(leverage, objective.curvatures(self._x, rows), slopes)
+                slopes = left_out_slopes(leverage, curvatures, slopes)
                 if np.isnan(slopes).any():
                     row = self._selection.problem.live[rows][np.isnan(slopes).any(axis=0)][0]
                     raise ValueError(
                         f"row {row} has a leverage of 1: it alone decides some coefficient, whose "
-                        "error its residual cannot show. Drop it, or the column that picks it out"
+                        "error its residual cannot show. Drop it or the column that picks it out, "
+                        "or use jl.bootstrap"
                     )
             scores = slopes[objective.output] * objective.columns.panel(rows)[objective.slot]
             if clusters is None:
@@ -103,7 +115,7 @@ class Sandwich:
                 np.add.at(total, clusters[rows], scores.T)
         if clusters is not None:
             total = total.T @ total * (len(total) / (len(total) - 1))
-        return Middle(self._root @ total @ self._root.T)
+        return Middle(self._root @ total @ self._root.T, leverages=traces)
 
     @property
     def is_exact_fit(self) -> bool:
@@ -114,30 +126,16 @@ class Sandwich:
         blur = 100 * EPSILON * abs(objective.eta(x[None])).max() * abs(objective.curvatures(x))
         return bool(abs(objective.slopes(x)).sum() <= blur.sum())
 
-    def hidden(self, factor: Array, clusters: Array | None) -> Array:
-        """For each estimate, the share of its variance that residuals cannot show, because the
-        fit follows the few clusters, or rows, that decide it."""
-        objective, root = self._objective, self._root
-        units, curvatures = (
-            np.arange(self.rows) if clusters is None else clusters,
-            objective.curvatures(self._x),
-        )
-        own = [
-            np.einsum("kln,kln->n", leverages(objective, root, rows), curvatures[..., rows])
-            for rows in row_runs(objective)
-        ]
-        heavy = np.bincount(units, np.concatenate(own)) > HEAVY
-        rows = np.flatnonzero(heavy[units])
-        rows, hidden = rows[np.argsort(units[rows], kind="stable")], np.zeros(factor.shape[1])
-        for members in (
-            np.split(rows, np.flatnonzero(np.diff(units[rows])) + 1) if len(rows) else ()
-        ):
-            W = whitened(objective, root, members)
-            curved = np.einsum("kln,lmn->kmn", curvatures[..., members], W)
-            hidden += (np.linalg.multi_dot([np.hstack(W), np.hstack(curved).T, factor]) ** 2).sum(
-                axis=0
-            )
-        return hidden / (factor**2).sum(axis=0)
+    def information(
+        self, factor: Array, middle: Middle, clusters: Array | None, *, left_out: bool
+    ) -> Information:
+        """How well the ``robust`` errors of the estimates in ``factor`` are known."""
+        units = np.arange(self.rows) if clusters is None else clusters
+        own = self._objective, self._x, self._root, factor, units, middle.leverages
+        found = information(*own, left_out=left_out)
+        if clusters is None:
+            return found
+        return found._replace(shown=found.shown * (clusters.max() + 1) / clusters.max())
 
     def factor(self, estimates: Estimates, response: Response) -> Array:
         """How the ``estimates`` change with each coordinate in which H is the identity."""

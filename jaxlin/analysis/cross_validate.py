@@ -1,5 +1,7 @@
 """``cross_validate``: choosing a strength by how well held-out rows are predicted."""
 
+import itertools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,12 +13,13 @@ from jaxlin.analysis import plot
 from jaxlin.analysis.folds import Fold, read_folds
 from jaxlin.analysis.leave_one_out import left_out_etas, require_leave_one_out
 from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
+from jaxlin.analysis.saturated import Saturated, saturated
 from jaxlin.analysis.scoring import Scorer
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record
-from jaxlin.core.status import ConvergenceWarning
+from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_failure
 from jaxlin.fitting.problem import Data, Problem
@@ -89,6 +92,8 @@ class _Scores(NamedTuple):
     mean: Array
     se: Array
     converged: Array
+    usable: Array
+    """Marks the strengths whose fits are minima, or the limits of a learned parameter."""
 
 
 def cross_validate(
@@ -127,13 +132,14 @@ def cross_validate(
         groups: a label for each row. Rows that share one are held out together.
         metric: ``metric(y, prediction)``, such as scikit-learn's, in place of the model's loss.
             It also gets ``sample_weight`` if there are weights.
-        maximize: whether more of the metric is better. By default that is found by trying it.
+        maximize: whether more of the metric is better. By default perfect predictions settle it.
         response: the method of a fit that makes the metric's prediction. For two classes,
-            ``"predict_proba"`` gives the second's probability alone.
+            ``"predict_proba"`` gives the probability of the greater label alone.
         lambdas, and the rest: as for :func:`path`.
 
     Warns:
-        ConvergenceWarning: if any fit is not a certified minimum. Its strength is not chosen.
+        ConvergenceWarning: if any fit is not a certified minimum. Its strength is not chosen,
+            unless all that is amiss is a learned parameter at its limit.
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
     data = Data(X, y, weights, offset, intercept, standardize)
@@ -152,30 +158,49 @@ def cross_validate(
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
         with Progress("cross_validate", progress, len(lams) * (1 + (len(splits) or 1))) as bar:
             table = strengths.solve(lams, bar)
+            # Each row's least loss, which no prediction can change, is kept out of the errors.
+            floors = np.zeros(len(problem.X))
+            if metric is None:
+                least = _saturated(problem, table, problem.live).loss
+                floors[problem.live] = np.nan_to_num(least, posinf=0, neginf=0)
             if alo:
-                scores = _leave_one_out(strengths.problem, lams, table, scorer, seed, bar)
+                scores = _leave_one_out(strengths.problem, lams, table, scorer, floors, seed, bar)
             else:
                 base = problem if problem.standardize else strengths.problem
-                scores = _over_folds(base, splits, lams, solver, request, scorer, bar)
+                scores = _over_folds(base, splits, lams, solver, request, scorer, floors, bar)
         path = path_of(strengths, lams, table, model, schema, predictor)
         if maximize is None and metric is not None:
             maximize = _is_reward(scorer, strengths.problem, table, scores.mean)
     converged = scores.converged & path.converged
-    best, one_se = _choose(lams, -scores.mean if maximize else scores.mean, scores.se, converged)
+    cost, usable = -scores.mean if maximize else scores.mean, scores.usable & _usable(table)
+    best, one_se = _choose(lams, cost, scores.se, usable)
     return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
 
 
+def _usable(table: Table) -> Array:
+    at_limit = [answer is not None and answer.is_at_limit for answer in table.answers]
+    return (table.status == Status.CONVERGED.value) | at_limit
+
+
+def _richest(table: Table) -> int:
+    """The fit with the largest coefficients, of those that converged if any did."""
+    sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2)))
+    return int(np.where(table.status == table.status.min(), sizes, -1).argmax())
+
+
+def _saturated(problem: Problem, table: Table, rows: Array) -> Saturated:
+    moves = table.intercept[_richest(table), math.prod(problem.target.outputs) :]
+    return saturated(problem.target, rows, moves)
+
+
 def _is_reward(scorer: Scorer, problem: Problem, table: Table, scores: Array) -> bool:
-    """Judged on the fit with the largest coefficients, of those that converged if any did."""
-    sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2))) * (table.status == table.status.min())
-    rows, k = problem.live, sizes.argmax()
-    eta = problem.X @ table.coef[k].T + table.intercept[k]
-    eta = eta if problem.offset is None else eta + problem.offset.reshape(len(eta), -1)
-    reward = scorer.is_reward(eta[rows].T, rows)
-    if reward is None and sizes[k] and np.isfinite(scores).any() and len(np.unique(scores)) > 1:
+    rows, k = problem.live, _richest(table)
+    fitted = problem.etas(table.coef[k], table.intercept[k])[rows].T
+    reward = scorer.is_reward(_saturated(problem, table, rows).eta, fitted, rows)
+    if reward is None and len(np.unique(scores[np.isfinite(scores)])) > 1:
         raise ValueError(
-            f"it does not show whether more or less {scorer.name} is better; pass maximize=True "
-            "or maximize=False"
+            f"perfect predictions do not show whether more or less {scorer.name} is better; pass "
+            "maximize=True or maximize=False"
         )
     return bool(reward)
 
@@ -187,6 +212,7 @@ def _over_folds(
     solver: Solver | None,
     request: Request,
     scorer: Scorer,
+    floors: Array,
     bar: Progress,
 ) -> _Scores:
     """A fold is a set of weights, so X is not copied for it."""
@@ -197,18 +223,39 @@ def _over_folds(
         strengths = Strengths(problem._replace(weights=own), solver, request)
         return strengths.expanded(strengths.solve(lams * (own.sum() / weights.sum()), bar))
 
-    scores, converged, cause = [], np.ones(len(lams), bool), ""
+    scores, errors, cause = np.full((len(folds), len(lams)), np.nan), [], ""
+    converged, usable = np.ones((2, len(lams)), bool)
     each = side_by_side if problem.X.size in SIDE_BY_SIDE else map
     for k, (table, (_, test)) in enumerate(zip(each(fitted, folds), folds, strict=True)):
-        scores.append(_held_out(problem, table, test, scorer))
-        converged &= table.status == 0
-        for j in np.flatnonzero(table.status)[: not cause]:
+        try:
+            scores[k] = _held_out(problem, table, test, scorer)
+        except ValueError as error:
+            if scorer.metric is None or scorer.is_defined(
+                _saturated(problem, table, test).eta, test
+            ):
+                raise
+            errors.append(error)
+        converged &= table.status == Status.CONVERGED.value
+        usable &= _usable(table)
+        if table.status.any() and not cause:
+            j = np.flatnonzero(table.status)[0]
             cause = f"In fold {k} at lambda={lams[j]:g}: {about_failure(table.answers[j], None)}"
     if cause:
         message = f"{(~converged).sum()} of {len(lams)} strengths did not converge in every fold. "
         warnings.warn(message + cause, ConvergenceWarning, stacklevel=3)
-    sizes = np.array([weights[fold.test].sum() for fold in folds])
-    return _Scores(*_mean_and_se(np.array(scores).T, sizes), converged)
+    if len(errors) == len(folds):
+        raise errors[0]
+    scored = np.isfinite(scores).any(axis=1)
+    if scorer.metric is not None and scored.any() and not scored.all():
+        warnings.warn(
+            f"{scorer.name} is not defined on {(~scored).sum()} of {len(folds)} folds, as when one "
+            "holds a single class. The scores come from the others.",
+            stacklevel=3,
+        )
+        scores, folds = scores[scored], list(itertools.compress(folds, scored))
+    sizes = np.array([weights[test].sum() for _, test in folds])
+    floors = np.array([weights[test] @ floors[test] for _, test in folds]) / sizes
+    return _Scores(*_mean_and_se(scores.T, floors, sizes), converged, usable)
 
 
 def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Array:
@@ -226,7 +273,13 @@ def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Ar
 
 
 def _leave_one_out(
-    problem: Problem, lams: Array, table: Table, scorer: Scorer, seed: int, bar: Progress
+    problem: Problem,
+    lams: Array,
+    table: Table,
+    scorer: Scorer,
+    floors: Array,
+    seed: int,
+    bar: Progress,
 ) -> _Scores:
     targets, rows = problem.each_target(), problem.live
     coefs, intercepts = (np.split(a, len(targets), axis=1) for a in (table.coef, table.intercept))
@@ -238,7 +291,7 @@ def _leave_one_out(
     for parts in zip(*each, strict=True):
         etas = np.concatenate(parts)[None]
         if scorer.metric is None:
-            mean, se = _mean_and_se(scorer.losses(etas, rows), scorer.weights(rows))
+            mean, se = _mean_and_se(scorer.losses(etas, rows), floors[rows], scorer.weights(rows))
         else:  # a metric has no value for one row, so its error is a jackknife's
             kept = [group != g for g in np.unique(group)]
             partial = np.array([scorer.scores(etas[..., k], rows[k]) for k in kept])
@@ -246,17 +299,18 @@ def _leave_one_out(
         results.append((mean[0], se[0]))
         bar.advance(1)
     mean, se = np.array(results).T
-    return _Scores(mean, se, np.ones(len(lams), bool))
+    return _Scores(mean, se, *np.ones((2, len(lams)), bool))
 
 
-def _mean_and_se(scores: Array, weights: Array) -> tuple[Array, Array]:
-    """Over the last axis."""
-    mean = np.average(scores, axis=1, weights=weights)
-    variance = np.average((scores - mean[:, None]) ** 2, axis=1, weights=weights)
+def _mean_and_se(scores: Array, floors: Array, weights: Array) -> tuple[Array, Array]:
+    """Over the last axis. The error is that of the excess over ``floors``, as for a deviance."""
+    mean, excess = np.average(scores, axis=1, weights=weights), scores - floors
+    excess -= np.average(excess, axis=1, weights=weights)[:, None]
+    variance = np.average(excess**2, axis=1, weights=weights)
     return mean, np.sqrt(variance / (len(weights) - 1))
 
 
-def _choose(lams: Array, cost: Array, se: Array, converged: Array) -> tuple[int, int]:
+def _choose(lams: Array, cost: Array, se: Array, usable: Array) -> tuple[int, int]:
     """The best strength and the strongest within a standard error. Ties go to the stronger."""
     eligible = np.isfinite(cost)
     if not eligible.any():
@@ -264,8 +318,8 @@ def _choose(lams: Array, cost: Array, se: Array, converged: Array) -> tuple[int,
             "the held-out score is not finite at any strength; check that the loss or metric is "
             "defined for every prediction"
         )
-    if (eligible & converged).any():
-        eligible &= converged
+    if (eligible & usable).any():
+        eligible &= usable
     order = np.argsort(-lams, kind="stable")
     order = order[eligible[order]]
     best = order[cost[order].argmin()]

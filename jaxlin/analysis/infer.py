@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.analysis.covariance import Sandwich
 from jaxlin.analysis.estimates import Estimates, tail
+from jaxlin.analysis.few_units import Information
 from jaxlin.analysis.folds import read_clusters
 from jaxlin.analysis.tables import Table, Tabular
 from jaxlin.core.record import static
@@ -31,7 +32,7 @@ KINDS = {
     "cluster": "clustered",
 }
 FEW_CLUSTERS = 30
-LEAST_SHOWN = 0.6  # of a variance. With less, a test at 5% would reject over 13% of the time.
+WORST_SIZE = 0.08  # a test at 5% that is expected to reject more true nulls is corrected
 STARS = (0.001, "***"), (0.01, "** "), (0.05, "*  "), (0.1, ".  ")
 
 Floats = NDArray[np.float64]
@@ -52,7 +53,13 @@ class Inference(Tabular):
     names: tuple[str, ...] = static()
     df: float | None
     """The degrees of freedom of t, for least squares. Otherwise None."""
+    effective_df: Floats
+    """Those that each estimate is tested on: fewer if few clusters or rows inform it, and
+    otherwise ``df``, or infinity for z."""
+    shown: Floats
+    """For those estimates, the share of their variance that ``se`` is expected to show, else 1."""
     dispersion: float | None
+    """For least squares, the residual variance. None unless it was estimated."""
     tested: NDArray[np.bool_]
     """Marks the estimates that have a p-value."""
     positive: NDArray[np.bool_]
@@ -73,20 +80,18 @@ class Inference(Tabular):
     @property
     def p(self) -> Floats:
         """Two-sided, against zero. It is NaN where it would not hold, and ``notes`` says why."""
-        from scipy.special import ndtr, stdtr
+        from scipy.special import stdtr
 
-        beyond = ndtr(-abs(self.z)) if self.df is None else stdtr(self.df, -abs(self.z))
+        beyond = stdtr(self.effective_df, -abs(self.z) * np.sqrt(self.shown))
         return np.where(self.tested, 2 * beyond, np.nan)
 
     def interval(self, level: float = 0.95) -> Floats:
         """The lower and upper ends, on a last axis. A positive parameter's come from its log."""
-        from scipy.special import ndtri, stdtrit
+        from scipy.special import stdtrit
 
-        low = ndtri(tail(level)) if self.df is None else stdtrit(self.df, tail(level))
-        centre, reach = (
-            self.estimate[..., None],
-            np.multiply.outer(np.where(self.blind, np.nan, self.se), [low, -low]),
-        )
+        low = stdtrit(self.effective_df, tail(level)) * self.se / np.sqrt(self.shown)
+        centre = self.estimate[..., None]
+        reach = np.multiply.outer(np.where(self.blind, np.nan, low), [1, -1])
         with np.errstate(all="ignore"):
             return np.where(
                 self.positive[..., None], centre * np.exp(reach / centre), centre + reach
@@ -103,6 +108,10 @@ class Inference(Tabular):
             rows.append([name, f"{estimate:.6g}", f"{se:.6g}", *test])
         head = ["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)", ""]
         title = f"Inference for {self.fit.model}, with {KINDS[self.kind]} standard errors"
+        if (self.shown != 1).any():
+            head.insert(4, "df")
+            for row, df in zip(rows, self.effective_df.ravel(), strict=True):
+                row.insert(4, f"{df:.3g}" if row[3] else "")
         if not self.tested.any():
             return Table(title, head[:3], [row[:3] for row in rows], list(self.notes))
         codes = "Significance: *** 0.001, ** 0.01, * 0.05, . 0.1"
@@ -158,35 +167,41 @@ def infer(
         Estimates.of(problem, fit),
         problem.target.loss.is_quadratic(problem.target.y),
     )
+    # A declared likelihood has a known dispersion, even if it is a sum of squares.
+    likelihood = model.loss.likelihood
+    is_known = kind == "model" and likelihood != "scaled" and (likelihood or not least_squares)
     with np.errstate(all="ignore"):
         sandwich = Sandwich(problem._replace(penalty=Penalty(shrinking)), answer)
-        if not sandwich.residual_df > 0 and (kind != "model" or fit.classes is None):
+        if not (sandwich.residual_df > 0 or is_known):
             raise ValueError(
                 f"{sandwich.rows} rows leave no degrees of freedom beside the parameters, so "
                 "nothing shows the errors; use fewer columns"
             )
+        factor, found = sandwich.factor(estimates, fit.response), None
         if kind == "model":
-            middle = sandwich.model_based(
-                fit.response, least_squares or model.loss.likelihood == "scaled"
-            )
+            middle = sandwich.model_based(scaled=not is_known)
         else:
             middle = sandwich.robust(left_out=kind == "hc3", clusters=clusters)
-        factor, exact = sandwich.factor(estimates, fit.response), sandwich.is_exact_fit
-        covariance, blind = factor.T @ middle.matrix @ factor, np.zeros(factor.shape[1], bool)
-        groups = 0 if clusters is None else clusters.max() + 1
-        if kind in ("hc0", "cluster"):
-            shown = 1 - sandwich.hidden(factor, clusters)
-            blind = shown * (groups / (groups - 1) if groups else 1) < LEAST_SHOWN
+            found = sandwich.information(factor, middle, clusters, left_out=kind == "hc3")
+        covariance, exact = (
+            factor.T @ middle.matrix @ factor,
+            sandwich.is_exact_fit and not is_known,
+        )
 
-    df = (groups - 1.0 if groups else sandwich.residual_df) if least_squares else None
+    groups, df = 0 if clusters is None else clusters.max() + 1, None
+    if least_squares and not is_known:
+        df = groups - 1.0 if groups else sandwich.residual_df
+    shown, effective_df, blind = _corrected(found, df or np.inf, groups, len(estimates.names))
     positive = _positive(fit, len(estimates.names)).reshape(estimates.shape)
     notes = {
         f"{sandwich.rows:,} rows"
         + f" in {groups:,} clusters" * bool(groups)
         + (f", t on {df:g} degrees of freedom" if df else ""): True,
         "With so few clusters the errors tend to be too small.": 0 < groups < FEW_CLUSTERS,
-        "There is no p-value or interval for an estimate that one or two clusters or rows decide, "
-        "since their residuals cannot show its error.": blind.any(),
+        "Few clusters or rows inform some estimates. Their p-values and intervals allow for that, "
+        "by t on the effective degrees of freedom.": (~blind & (shown != 1)).any(),
+        "There is no p-value or interval for an estimate that depends on what one cluster or row "
+        "alone decides, since its residuals cannot show that error.": blind.any(),
         "A positive parameter has no p-value, since zero is the edge of its range.": positive.any(),
         "There are no p-values, since the fit is exact and its errors are only rounding.": exact,
         "There are no p-values, since the penalty biases the estimates. The errors and intervals "
@@ -199,11 +214,27 @@ def infer(
         kind=kind,
         names=estimates.names,
         df=df,
+        effective_df=effective_df.reshape(estimates.shape),
+        shown=shown.reshape(estimates.shape),
         dispersion=middle.dispersion,
         tested=~positive & ~blind.reshape(estimates.shape) & (not (shrinking or exact)),
         positive=positive,
         blind=blind.reshape(estimates.shape),
         notes=(*fit.about_classes(), *(note for note, applies in notes.items() if applies)),
+    )
+
+
+def _corrected(found: Information | None, df: float, clusters: int, size: int) -> Information:
+    """What each estimate is tested with. The usual test on ``df`` stands unless it misleads."""
+    from scipy.special import stdtr, stdtrit
+
+    if found is None:
+        return Information(np.ones(size), np.full(size, df), np.zeros(size, bool))
+    own = found.df.clip(max=min(df, clusters - 1) if clusters else df)
+    misleads = 2 * stdtr(own, stdtrit(df, 0.025) * np.sqrt(found.shown)) > WORST_SIZE
+    misleads &= ~found.blind
+    return Information(
+        np.where(misleads, found.shown, 1.0), np.where(misleads, own, df), found.blind
     )
 
 
@@ -230,7 +261,7 @@ def _require_smooth(model: Model, problem: Problem) -> None:
     if choice.has_kinks(problem):
         raise ValueError(
             f"the loss {model.loss} has kinks, so it has no Hessian to give standard errors; use "
-            "jl.bootstrap, or a smooth loss such as jl.huber"
+            "jl.bootstrap"
         )
     if problem.target.separate:
         raise ValueError("y has several columns, each a model of its own; call infer for each")

@@ -1,6 +1,8 @@
 """Scores of held-out rows: the model's own loss, or the user's metric."""
 
 import inspect
+import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -58,35 +60,60 @@ class Scorer:
             ]
         )
 
-    def is_reward(self, eta: Array, rows: Array) -> bool | None:
-        """Whether more of the metric is better, or None if that does not show.
+    def is_reward(self, perfect: Array, fitted: Array, rows: Array) -> bool | None:
+        """Whether more of the metric is better, or None if perfect predictions do not settle that.
 
-        It scores the same predictions twice, handed to the rows in a good and in a bad order.
+        They do if they score at least as well, or at least as badly, as each of several kinds of
+        wrong prediction. ``perfect`` and ``fitted`` are etas.
         """
-        shuffle, y = np.random.default_rng(0).permutation(len(rows)), self._target.y[rows]
-        if self._response.coding is not None and self._kind == "predict":
-            good, bad = self._labels(rows), self._labels(rows)[shuffle]
+        shuffle = np.random.default_rng(0).permutation(len(rows))
+        if (coding := self._response.coding) is not None and self._kind == "predict":
+            labels = self._labels(rows)
+            constants = (np.full_like(labels, label) for label in coding.classes[[0, -1]])
+            predictions = [labels, labels[shuffle], self._prediction(fitted), *constants]
         else:
-            orders = [np.arange(len(rows)), shuffle]
-            if y.ndim == 1:
-                rank = np.argsort(np.argsort(y))
-                orders += [np.argsort(eta[0])[rank], np.argsort(-eta[0])[rank]]
-            etas = np.array([eta[:, order] for order in orders])
-            losses = np.nan_to_num(self.losses(etas, rows) @ self.weights(rows), nan=np.inf)
-            good, bad = (self._prediction(etas[k]) for k in (losses.argmin(), losses.argmax()))
-        difference = self._measure(good, rows) - self._measure(bad, rows)
-        return bool(difference > 0) if abs(difference) > 0 else None
+            own = np.arange(len(perfect)) < math.prod(self._target.outputs)
+            mean = perfect.mean(axis=1, keepdims=True)
+            shift = ((perfect.std(axis=1) + (np.ptp(perfect, axis=1) == 0)) * own)[:, None]
+            stretched = (mean + factor * (perfect - mean) for factor in (0.0, 0.5, 2.0))
+            wrong = perfect[:, shuffle], fitted, perfect + shift, perfect - shift, *stretched
+            predictions = [self._prediction(eta) for eta in (perfect, *wrong)]
+        best, *others = (self._measure_if_defined(each, rows) for each in predictions)
+        gains = best - np.array(others)
+        if not len(gains := gains[np.isfinite(gains)]):
+            return None
+        tie = max(1e-3 * np.median(abs(gains)), 1e-12 * abs(gains).max())
+        better, worse = (gains > tie).any(), (gains < -tie).any()
+        return None if better == worse else bool(better)
+
+    def is_defined(self, eta: Array, rows: Array) -> bool:
+        """Whether the metric gives a number for these rows."""
+        return bool(np.isfinite(self._measure_if_defined(self._prediction(eta), rows)))
+
+    def _measure_if_defined(self, prediction: Array, rows: Array) -> float:
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return self._measure(prediction, rows)
+            except ValueError:  # as for a deviance and a negative prediction
+                return np.nan
 
     def _labels(self, rows: Array) -> Array:
         y, coding = self._target.y[rows], self._response.coding
         return y if coding is None else coding.classes[np.searchsorted(coding.codes, y)]
 
     def _prediction(self, eta: Array) -> Array:
-        eta = eta.T.reshape(-1, *self._target.loss.shape)
+        """Classes are in sorted order, which scikit-learn's metrics take them to be in."""
+        eta, coding = eta.T.reshape(-1, *self._target.loss.shape), self._response.coding
+        if self._kind == "predict":
+            return self._response.predict(eta)
+        order = np.zeros(0, int) if coding is None else np.argsort(coding.classes)
         if self._kind == "predict_proba":
-            chances = self._response.probabilities(eta)
-            return chances[:, 1] if chances.shape[1] == 2 else chances
-        return self._response.predict(eta) if self._kind == "predict" else self._response.own(eta)
+            chances = self._response.probabilities(eta)[:, order]
+            return chances[:, 1] if len(order) == 2 else chances
+        eta = self._response.own(eta)
+        if eta.shape[1:] == order.shape:
+            return eta[:, order]
+        return -eta if order.tolist() == [1, 0] else eta
 
     def _measure(self, prediction: Array, rows: Array) -> float:
         assert self.metric is not None

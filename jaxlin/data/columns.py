@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
@@ -113,6 +114,9 @@ def traced_moments(X: Array, weights: Array) -> Moments:
     origin = X[share.argmax()][None]  # makes a constant column exactly zero
     deviations = jnp.where((weights > 0)[:, None] | jnp.isfinite(X**2), X - origin, 0.0)
     shift = share @ deviations
-    variance = share @ (deviations - shift[None]) ** 2
+    # Squares of the deviations themselves could leave the range of float32.
+    unit = jax.lax.stop_gradient(share @ abs(deviations))
+    unit = jnp.where(unit > 0, unit, 1.0)
+    variance = share @ ((deviations - shift[None]) / unit[None]) ** 2
     sd = jnp.where(variance == 0, 0.0, jnp.sqrt(jnp.where(variance == 0, 1.0, variance)))
-    return Moments(origin[0] + shift, sd)
+    return Moments(origin[0] + shift, unit * sd)

@@ -130,6 +130,8 @@ def _about_columns(y: NDArray[Any]) -> str:
     binary, totals = ((y == 0) | (y == 1)).all(), y.sum(axis=1)
     if binary and (totals == 1).all():
         return "Its rows are one-hot, so pass y.argmax(axis=1)"
+    if binary and (totals <= 1).all():
+        return "For dummy columns, add one for the rows that have no 1, and pass y.argmax(axis=1)"
     counts = (
         "To fit each class's count or probability, as in (successes, failures), repeat each row of "
         "X once for each class, with that class as y and the count or probability as its weight"

@@ -15,9 +15,12 @@ from jaxlin.data.sparse import Sparse
 
 
 def linear_predictor(
-    X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None
+    X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None, origin: Array = None
 ) -> Array:
-    """In JAX if the coefficients are, or if anything is traced. Otherwise in NumPy."""
+    """In JAX if the coefficients are, or if anything is traced. Otherwise in NumPy.
+
+    With an ``origin``, the intercept is eta at that row, and not at zero.
+    """
     require_aligned(X=X, offset=offset)
     in_jax = isinstance(coef, jax.Array) or holds_tracers(X) or holds_tracers(offset)
     known = numeric(as_table(placeholder(X)), schema, None, "a traced fit" if in_jax else None)
@@ -26,17 +29,26 @@ def linear_predictor(
     shift = as_offset(placeholder(offset), len(known), coef.shape[1:])
     if in_jax:
         require_finite("X", known)
-        eta: Array = jnp.matmul(actual(X, known), jnp.asarray(coef), precision="highest")
+        eta: Array = jnp.matmul(_about(origin, X, known), jnp.asarray(coef), precision="highest")
         eta += jnp.asarray(intercept)[None]
         return eta if shift is None else eta + actual(offset, shift)
     with np.errstate(all="ignore"):
         eta = product(known, coef)
     if not np.isfinite(eta).all():
         require_finite("X", known)
-    eta += intercept
+    eta += intercept if origin is None else intercept - np.asarray(origin, float) @ coef
     if shift is not None:
         eta += shift
     return eta
+
+
+def _about(origin: Array | None, X: Any, known: Array) -> Array:
+    """X in JAX, less any ``origin``. A concrete X keeps the digits that float32 would round off."""
+    values = actual(X, known)
+    if origin is None:
+        return values
+    values = values - jnp.asarray(origin)[None]
+    return values if holds_tracers(X) else values + (known - known.astype(values.dtype))
 
 
 def product(X: Any, coef: Array) -> Array:

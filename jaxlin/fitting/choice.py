@@ -79,7 +79,7 @@ def for_kinks(problem: Problem, named: Solver | None, rows: int | None = None) -
     if named is not None and named.finds_kinks and penalty.nonsmooth.has(GroupL1, Custom):
         raise ValueError(
             f"a loss with kinks cannot be minimised exactly with {penalty.nonsmooth}; use l1, "
-            "bounds or a smooth penalty, or a smooth loss such as jl.huber"
+            "bounds or a smooth penalty, or round off the loss's kinks"
         )
     return named
 
@@ -121,8 +121,8 @@ def dense_for(X: Any, solver: Any, starts: int | None) -> str | None:
 def require_unsampled(solver: Solver) -> None:
     if samples_rows(solver):
         raise ValueError(
-            f"{solver} samples rows, so it cannot learn a loss's params or take a sparse X; use "
-            "jl.Newton()"
+            f"{solver} samples rows, so it cannot learn a loss's params or take a sparse X; "
+            "leave solver out"
         )
 
 

@@ -96,7 +96,8 @@ def fit(
         answer = None
     if answer is None:
         choice.require_one_start(starts)
-        result = traced_fit(model, data, solver, init, request, n_classes)
+        with np.errstate(all="ignore"):
+            result = traced_fit(model, data, solver, init, request, n_classes)
     found = 0 if result.response.coding is None else len(result.response.coding.labels)
     if n_classes not in (None, found):
         raise ValueError(f"n_classes is {n_classes}, but y and the loss have {found}")

@@ -139,7 +139,7 @@ def _solver(source: Source, census: Census, named: Solver | None) -> Solver:
     if choice.has_kinks(problem) if named is None else named.finds_kinks:
         raise NeedsArray(
             f"a loss with kinks cannot be fitted to {source.name}, since its solver keeps numbers "
-            "for every row; use a smooth loss such as jl.huber"
+            "for every row; fit rows in memory, or round off its kinks"
         )
     if isinstance(source, Shards) and named is not None and named.takes_batches:
         raise NeedsArray(f"minibatches cannot be taken from {source.name}; leave batch_size out")

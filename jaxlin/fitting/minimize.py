@@ -73,10 +73,10 @@ def minimize(
     penalty = penalty.on_columns(layout.columns)
     choice.require_able(solver, penalty, len(x))
     if choice.samples_rows(solver):
-        raise ValueError(f"{solver} needs rows of data to sample; use jl.Newton()")
+        raise ValueError(f"{solver} needs rows of data to sample; leave solver out")
     if solver.finds_kinks:
         raise ValueError(
-            "InteriorPoint needs a loss of one row's eta, as in jl.fit; use jl.Newton()"
+            "InteriorPoint needs a loss of one row's eta, as in jl.fit; leave solver out"
         )
     request = Request(tol, max_iter, history, progress)
 

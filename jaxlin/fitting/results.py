@@ -103,6 +103,8 @@ class Fit(Outcome):
     """The rank of X, centred if there is an intercept. None if the fit had no need to find it."""
     schema: Schema = static()
     response: Response
+    anchor: tuple[Array, Array] | None = None
+    """For a fit in float32, a row amid the data and its eta, from which predictions are taken."""
 
     @staticmethod
     def of(
@@ -163,7 +165,8 @@ class Fit(Outcome):
                 "jax.tree.map(lambda a: a[k], fits)"
             )
         self.response.require_offset(offset)
-        return linear_predictor(X, self.schema, self.coef, self.intercept, offset)
+        origin, level = self.anchor or (None, self.intercept)
+        return linear_predictor(X, self.schema, self.coef, level, offset, origin)
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """A class for a classifier, otherwise the declared mean or eta."""

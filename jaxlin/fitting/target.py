@@ -210,7 +210,10 @@ def are_indices(y: Array, shape: tuple[int, ...]) -> Array:
 def require_indices(taker: str, y: NDArray[Any], shape: tuple[int, ...]) -> None:
     if not are_indices(y, shape):
         low, high = y.min(), y.max()
+        remedy = 'declare it with jl.loss(..., labels="classes") to have labels mapped'
+        if y.ndim > 1:
+            remedy = "to index with just one of its columns, write y[k].astype(int)"
         raise ValueError(
-            f"{taker} needs y as whole numbers from 0, but y runs from {low:g} to "
-            f'{high:g}; declare it with jl.loss(..., labels="classes") to have labels mapped'
+            f"{taker} needs y as whole numbers from 0, but y runs from {low:g} to {high:g}; "
+            + remedy
         )

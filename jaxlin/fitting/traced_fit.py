@@ -4,6 +4,7 @@ Placeholders take traced data through the usual checks. What only their values c
 result NaN, with the status ``NON_FINITE``.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
-from jaxlin.core.control import Array
+from jaxlin.core.control import Array, is_traced
 from jaxlin.core.devices import sharded_automatically
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import stand_in
@@ -21,14 +22,17 @@ from jaxlin.data.checks import as_offset, live_rows, require_finite
 from jaxlin.data.placeholders import actual, holds_tracers, placeholder
 from jaxlin.data.rows import Observed
 from jaxlin.fitting import choice
+from jaxlin.fitting.flat_directions import with_flat_directions_fixed
 from jaxlin.fitting.many_starts import needs_robust_start
+from jaxlin.fitting.origin import centred
 from jaxlin.fitting.problem import Data, Problem, read_unchecked
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.starts import read_start
 from jaxlin.fitting.target import are_indices
-from jaxlin.fitting.traced_solve import Job, Traced, solve_job
+from jaxlin.fitting.traced_solve import MAX_WHITENED, Job, Traced, solve_job
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Model
+from jaxlin.models.penalties import L2, Custom
 from jaxlin.objectives.landscape import is_least_at_target
 from jaxlin.objectives.penalty_parts import staged_penalty
 from jaxlin.solvers.base import Solver
@@ -69,38 +73,46 @@ def traced_fit(
     if choice.has_kinks(probed):
         raise ValueError(
             f"the loss {model.loss} has kinks, whose solver cannot run under jax.jit, vmap or "
-            "grad; use a smooth loss such as jl.huber, or fit concrete data one call at a time"
+            "grad; fit concrete data one call at a time, or round off its kinks"
         )
 
     response = response.restaged(traced=True)
     loss = target.loss.replace(source=response.loss.source)
     redescending = choice.is_open(named) and needs_robust_start(probed)
     first = probed.each_target()[0].target
-    centred = redescending and (
+    least_at_y = redescending and (
         bool(first.outputs) or is_least_at_target(first.loss, first.y[problem.live])
     )
+    if not (holds_tracers(X) or problem.penalty.has(Custom)):
+        problem = with_flat_directions_fixed(problem)
+    start, origin = None if init is None else read_start(init, problem, schema), None
+    if jax.dtypes.canonicalize_dtype(float) == np.float32:
+        concrete = (not holds_tracers(each) for each in (X, y, offset))
+        problem, origin = centred(problem, *concrete)
     job = Job(
         actual(X, problem.X),
         Observed(
-            actual(y, target.y),
+            actual(y, problem.target.y),
             None if weights is None else actual(weights, problem.weights),
             None if offset is None else _actual_offset(offset, problem),
         ),
         loss,
         staged_penalty(problem.penalty, shape, traced=True),
-        None if init is None else read_start(init, problem, schema),
+        start if start is None or origin is None else origin.inward(start),
         solver,
         *request.in_trace(solver),
         shape,
         problem.standardize,
         shiftless=target.loss.ignores_shifts(target.y[live_rows(problem.weights)]),
         redescending=redescending,
-        centred=centred,
+        least_at_y=least_at_y,
+        least_norm=_may_be_undecided(problem),
     )
     codes = coding.numbers if coding is not None and holds_tracers(y) else None
     if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels
         job = job.replace(observed=job.observed._replace(y=jnp.asarray(y, int).ravel()))
-    rules = _Rules(codes, model.loss.support, loss.integer and coding is None, target.separate)
+    support = model.loss.support if holds_tracers(y) else None
+    rules = _Rules(codes, support, loss.integer and coding is None, target.separate)
     found, classes = in_callers_trace(_sharded_solve, job, rules)
     if coding is not None and classes is not None:
         response = response.replace(
@@ -108,7 +120,31 @@ def traced_fit(
         )
     status, n_iter, optimality, _ = found.ending
     summary = found.objective, status, n_iter, optimality
-    return Fit.of(summary, solver, found.coef, found.intercept, target, model, schema, response)
+    how = target, model, schema, response
+    if origin is None:
+        return Fit.of(summary, solver, found.coef, found.intercept, *how)
+    level = found.intercept + origin.levels
+    intercept = level - jnp.matmul(found.coef, origin.columns, precision="highest")
+    fit = Fit.of(summary, solver, found.coef, intercept, *how)
+    if holds_tracers(X) or (target.learned is not None and target.learned.shift is not None):
+        return fit
+    level = level[: math.prod(target.outputs)].reshape(target.outputs)
+    return fit.replace(anchor=(jnp.asarray(origin.columns), level))
+
+
+def _may_be_undecided(problem: Problem) -> bool:
+    """Whether some column has no penalty, or only a ridge whose strength is traced."""
+    penalty, (n, p) = problem.penalty, problem.X.shape
+    if not p or not all(isinstance(term, L2) for term in penalty.terms):
+        return False
+    if not is_traced(penalty) and penalty.strength(L2, p).all():
+        return False
+    if p > MAX_WHITENED and p + problem.intercept > n and not penalty.terms:
+        raise ValueError(
+            f"X has more columns than rows, and a traced fit finds the coefficients of least norm "
+            f"only for up to {MAX_WHITENED:,} columns; add a weak penalty such as jl.l2(1e-3)"
+        )
+    return p <= MAX_WHITENED
 
 
 def _placeholder_y(loss: Loss, y: Any, n_classes: int | None) -> Any:

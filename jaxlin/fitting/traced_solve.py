@@ -50,8 +50,10 @@ class Job(Record):
     """Whether adding one number to all outputs leaves the loss unchanged."""
     redescending: bool = static(default=False)
     """Whether the loss needs a robust start."""
-    centred: bool = static(default=False)
+    least_at_y: bool = static(default=False)
     """Whether each row's loss is least where its eta is its y."""
+    least_norm: bool = static(default=False)
+    """Whether the penalty may leave dependent columns undecided."""
 
 
 class Traced(NamedTuple):
@@ -66,10 +68,12 @@ def solve_job(job: Job) -> Traced:
     fixed = jax.lax.stop_gradient(job)
     live = _weights(fixed) > 0
     coordinates, objective = _objective(fixed, live, None)
-    whitening = None
-    if _suits_whitening(job):
+    columns = whitening = None
+    if _suits_whitening(job) or job.least_norm:
         assert isinstance(objective.rows, Whole)
-        whitening = Whitening.of(coordinates, objective.rows, _weights(fixed))
+        columns = Whitening.of(coordinates, objective.rows, _weights(fixed))
+    if _suits_whitening(job):
+        whitening = columns
         coordinates, objective = _objective(fixed, live, whitening)
     active = 1.0 if objective.idle is None else 1 - objective.idle
     start = _robust_start(fixed, live) if job.redescending and job.start is None else fixed.start
@@ -101,6 +105,10 @@ def solve_job(job: Job) -> Traced:
     x = minimiser(objective, x, trusted) * active
     x = objective.centred(x)
     coef, intercept = coordinates.outward(x)
+    if columns is not None and job.least_norm:
+        rows = Whole.of(job.X, job.observed, coordinates.frame, live)
+        shortest = columns.shortest(coordinates, rows, _weights(job), coef)
+        coef, intercept = shortest, intercept + (coef - shortest) @ coordinates.centre
     if job.shiftless:
         intercept = intercept - intercept.mean()
     return Traced(coef, intercept, objective.total(objective.evaluate(x)), ending)
@@ -218,7 +226,7 @@ def _least_deviations(job: Job, targets: Array) -> Array:
 def _robust_start(job: Job, live: Array) -> Array:
     """Least absolute deviations from each row's best etas, and then any learned parameters."""
     (y, weights, offset), shape = job.observed, job.shape
-    if job.centred:
+    if job.least_at_y:
         best = y.reshape(len(y), -1)
     else:
         place, _, attained = row_minima(job.loss, y)

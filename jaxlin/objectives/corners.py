@@ -42,6 +42,10 @@ class Corners(NamedTuple):
         return eta, apart > -self.blur
 
 
+def may_have_corners(loss: RowLoss, y: Array) -> bool:
+    return not loss.regular and _switch_count(*loss.signature(y)) > 0
+
+
 def find_corners(loss: RowLoss, y: Array) -> Corners | None:
     """For a loss of one eta, where the slope jumps upwards."""
     breaks = None if loss.shape else find_breaks(loss, y)
@@ -55,8 +59,9 @@ def find_breaks(loss: RowLoss, y: Array, eta: Array = None, output: int = 0) -> 
 
     A step in the loss itself counts as a jump of minus infinity.
     """
-    if loss.regular or not (count := _switch_count(*loss.signature(y))):
+    if not may_have_corners(loss, y):
         return None
+    count = _switch_count(*loss.signature(y))
     eta = np.zeros((*loss.shape, len(y))) if eta is None else eta
     place, jump, blur = in_launches(_kernel(output), STARTS * count, loss, eta, y)
     row, candidate = np.nonzero(jump.T)

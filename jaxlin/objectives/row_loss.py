@@ -39,6 +39,11 @@ class RowLoss(Record):
     def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
         return self.replace(shape=(targets,), separate=True, summed=summed)
 
+    @property
+    def for_one(self) -> "RowLoss":
+        """The inverse of :meth:`for_each`."""
+        return self.replace(shape=(), separate=False, summed=False) if self.separate else self
+
     def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
         y = y.astype(int if self.integer else float)
         if self.separate:

@@ -22,6 +22,7 @@ GRID = np.geomspace(1e-8, 1e18, 27)  # on each side of zero
 BISECTIONS = 54
 MAX_RESIDUALS = 6  # the first that the loss forms
 LOWER = 1e-12  # a relative difference between two losses that is more than rounding
+UNDERFLOW = 1e-40  # a tail that has come this near to zero is not followed further
 
 Along = Callable[[Array], tuple[Array, Array]]
 """From distances along each row's line, of shape (k, rows), to the losses there and to the
@@ -58,11 +59,12 @@ def row_minima(loss: RowLoss, y: Array, base: Array = None, direction: Array = N
         zero = xp.zeros((1, len(y)))
         grid_place, grid_value, low, high = _scan(along, zero)
         roots = _bisect(along, low, high)
-        places = xp.concatenate([roots, grid_place[None]])
-        values = xp.concatenate([along(roots)[0], grid_value[None]])
+        places = xp.concatenate([grid_place[None], roots])
+        values = xp.concatenate([grid_value[None], along(roots)[0]])
         values = xp.where(xp.isfinite(values), values, np.inf)
         least = values.min(axis=0)
-        margin = loosened(LOWER, least) * abs(least)
+        margin = loosened(LOWER, least) * (abs(least) + loosened(1e-4, least) * abs(grid_value))
+        margin += loosened(UNDERFLOW, least)
         first = (values <= (least + margin)[None]).argmax(axis=0)
         place = xp.take_along_axis(places, first[None], axis=0)[0]
 

@@ -94,7 +94,7 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
     if not objective.dense:
         raise ValueError(
             f"a loss with kinks is limited to {DENSE_PARAMETERS:,} coefficients in use, but "
-            f"this fit needs {len(x):,}; add jl.l1, or use a smooth loss such as jl.huber"
+            f"this fit needs {len(x):,}; add jl.l1, or round off its kinks"
         )
     x = objective.feasible(x)
     run = _Run(Piecewise(objective, x), x)

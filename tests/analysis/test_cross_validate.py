@@ -12,7 +12,8 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import jaxlin as jl
 from jaxlin.analysis.folds import read_folds
-from jaxlin.fitting.problem import Data, read_problem
+from jaxlin.fitting.problem import Data
+from jaxlin.fitting.reading import read_problem
 from jaxlin.models.model import as_model
 from tests.support import assert_close, data, sparse_data
 

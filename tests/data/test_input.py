@@ -44,7 +44,8 @@ def test_every_form_gives_the_clean_result(form, either_loop):
         clean = jl.fit(loss, X, Y, weights=weights, offset=offset)
         fit = jl.fit(loss, form(X), form(Y), weights=form(weights), offset=form(offset))
         assert_close(fit, clean, 1e-12)
-        assert_close(fit.decision_function(form(X)), clean.decision_function(X), 1e-12)
+        eta = fit.decision_function(form(X), offset=form(offset))
+        assert_close(eta, clean.decision_function(X, offset=offset), 1e-12)
 
 
 def test_booleans_and_a_memory_map(tmp_path):

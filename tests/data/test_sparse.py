@@ -71,7 +71,9 @@ def test_a_fit(name):
     found, expected = (jl.fit(model, columns, y, **options) for columns in (CSR, X))
     assert_close(found.coef, expected.coef, 1e-6)
     assert np.array_equal(found.coef == 0, expected.coef == 0)
-    assert_close(found.decision_function(CSR), expected.decision_function(X), 1e-6)
+    assert_close(
+        found.decision_function(CSR, offset=0), expected.decision_function(X, offset=0), 1e-6
+    )
 
 
 def test_paths_inference_and_resampling():

@@ -62,7 +62,8 @@ def test_rescaling_and_shifting_the_target(either_loop, seed, size, shift):
 def test_an_offset_is_absorbed(loss, kind, seed, shift):
     X, y = data(kind, seed=seed)
     slope = np.array([0.5, 0, -1, 0])
-    plain, moved = jl.fit(loss, X, y), jl.fit(loss, X, y, offset=X @ slope + shift)
+    offset = np.column_stack([X @ slope + shift] * (3 if kind == "classes" else 1))
+    plain, moved = jl.fit(loss, X, y), jl.fit(loss, X, y, offset=offset)
     expected = plain.coef if kind == "classes" else plain.coef - slope
     assert_close(moved.coef, expected, 1e-7)
 

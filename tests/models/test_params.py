@@ -50,7 +50,7 @@ def test_a_gaussian_has_the_least_squares_coefficients_and_residual_spread(inter
     variance = np.average((y - offset - exact.predict(X + 1)) ** 2, weights=weights)
     assert_close(fit, exact, 1e-7)
     assert fit.params == {"log_scale": pytest.approx(np.log(variance) / 2, abs=1e-7)}
-    assert fit.predict(X).shape == (200,) and "log_scale = " in repr(fit)
+    assert fit.predict(X, offset=0).shape == (200,) and "log_scale = " in repr(fit)
 
 
 @given(unit=st.sampled_from([1e-9, 1e-3, 1.0, 1e4, 1e9]), shift=st.sampled_from([0.0, 1e5]))

@@ -174,8 +174,8 @@ def rewritten(path, change):
 
 
 def test_a_newer_file_says_to_upgrade(saved):
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
-        jl.load(rewritten(saved, lambda _, text: text.replace(b'"version": 1', b'"version": 2')))
+    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
+        jl.load(rewritten(saved, lambda _, text: text.replace(b'"version": 2', b'"version": 3')))
 
 
 def test_a_pickle_inside_is_refused(saved):

@@ -1,0 +1,60 @@
+"""The saturated model, which gives each row the eta that suits it best."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.fitting.target import Target
+from jaxlin.objectives.by_row import slopes_at
+from jaxlin.objectives.landscape import is_least_at_target
+from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.objectives.row_minima import row_minima
+
+NEARLY = 1e-6  # of what a row could gain, which it leaves where its best eta is infinite
+RETREATS = 0.7 ** np.arange(1, 25)
+
+
+class Saturated(NamedTuple):
+    eta: Array
+    """A row for each output and a column for each row of y."""
+    loss: Array
+
+
+def saturated(target: Target, rows: Array, moves: Array) -> Saturated:
+    """For these rows, with any learned parameters held at ``moves``."""
+    y, loss = target.y[rows], target.loss.for_one
+    if target.separate or target.loss.separate:
+        eta, values = _of_rows(loss, y.ravel(), moves)
+        return Saturated(eta.reshape(y.shape).T, values.reshape(y.shape).sum(axis=1))
+    return _of_rows(loss, y, moves)
+
+
+def _of_rows(loss: RowLoss, y: Array, moves: Array) -> Saturated:
+    own = int(np.prod(loss.shape)) - len(moves)
+    base = np.append(np.zeros(own), moves)[:, None]
+
+    def at(eta: Array, y: Array) -> tuple[Array, Array]:
+        values, slopes = slopes_at(loss, eta.reshape(*loss.shape, -1), y)
+        return values, slopes.reshape(eta.shape)
+
+    columns = y.reshape(len(y), -1).T
+    if not loss.integer and len(columns) <= own:
+        eta = np.tile(base, len(y))
+        eta[: len(columns)] = columns
+        values, slopes = at(eta, y)
+        if is_least_at_target(loss, y) if y.ndim == 1 else not slopes[:own].any():
+            return Saturated(eta, values)
+
+    y, index = np.unique(y, return_inverse=True) if y.ndim == 1 else (y, slice(None))
+    at_base, slopes = at(np.tile(base, len(y)), y)
+    direction = np.eye(len(base), 1)
+    if own > 1:  # the line of steepest descent stands in for the whole space
+        direction, loss = -np.nan_to_num(slopes), loss.replace(convex=True)
+        direction[own:] = 0
+    furthest, least, attained = row_minima(loss, y, base, direction)
+    place = furthest
+    for share in RETREATS if not attained.all() else ():
+        nearer = at(base + share * furthest * direction, y)[0] - least <= NEARLY * (at_base - least)
+        place = np.where(nearer & ~attained, share * furthest, place)
+    return Saturated((base + place * direction)[:, index], least[index])

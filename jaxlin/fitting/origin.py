@@ -1,0 +1,84 @@
+"""Centring float64 data on the host, before a trace rounds them to float32.
+
+A column of timestamps varies only in digits that float32 lacks. The intercept absorbs any shift of
+the columns or the offset, and of y too if the loss depends only on ``y - eta``.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import Array, namespace
+from jaxlin.core.staging import stand_in
+from jaxlin.data.columns import robust_centre
+from jaxlin.fitting.problem import Problem
+from jaxlin.objectives.by_row import slopes_at
+from jaxlin.objectives.row_loss import telling_rows
+
+FAR = 100  # standard deviations from zero, at which y would lose two of float32's seven digits
+LOST = 1e-5  # a column that varies by less than this share of its mean keeps under two digits
+
+
+class Origin(NamedTuple):
+    """What has been subtracted. Each number is one that float32 holds exactly."""
+
+    columns: Array
+    levels: Array
+    """For each output, what has to be added to the intercept at ``columns``."""
+
+    def inward(self, start: Array) -> Array:
+        """For rows of coefficients and then an intercept."""
+        coef, intercept = start[:, :-1], start[:, -1]
+        return namespace(start).column_stack([coef, intercept + coef @ self.columns - self.levels])
+
+
+def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, Origin | None]:
+    """With those of X, y and the offset shifted that are marked as concrete."""
+    if not problem.intercept:
+        if X:
+            _require_digits(problem)
+        return problem, None
+    target, live = problem.target, problem.live
+    columns, levels = np.zeros(problem.shape.p), np.zeros(target.rows)
+    if X:
+        mean = problem.moments(exact=False).mean
+        columns = _rounded(robust_centre(problem.X, problem.weights, mean))
+        problem = problem._replace(X=problem.X - columns)
+    if offset and problem.offset is not None:
+        middle = _rounded(np.median(problem.offset[live], axis=0))
+        problem, levels = problem._replace(offset=problem.offset - middle), levels - middle
+    if y and target.coding is None and (shift := _shift_of_y(problem)).any():
+        problem = problem._replace(target=target._replace(y=target.y - shift))
+        levels[: shift.size] += shift.ravel()[: len(levels)]
+    return problem, Origin(columns, levels)
+
+
+def _shift_of_y(problem: Problem) -> Array:
+    """The middle of each column of y that is far from zero, if the loss moves with it."""
+    target, y = problem.target, problem.target.y[problem.live]
+    middle = np.median(y, axis=0)
+    shift = _rounded(middle) * (abs(middle) > FAR * np.median(abs(y - middle), axis=0))
+    if not shift.any() or target.loss.integer:
+        return 0 * shift
+    loss, rows = stand_in(target.tied().loss), telling_rows(y)
+    if shift.size > target.rows - problem.shape.learned:  # only the first column can go with eta
+        shift[1:] = 0
+    eta = np.random.default_rng(0).normal(size=(target.rows, len(rows)))
+    moved = eta.copy()
+    moved[: shift.size] += shift.reshape(-1, 1)[: len(moved)]
+    near = slopes_at(loss, eta.reshape(*loss.shape, -1), rows - shift)[0]
+    far = slopes_at(loss, moved.reshape(*loss.shape, -1), rows)[0]
+    return shift if np.allclose(near, far, rtol=1e-3, atol=0) and np.ptp(near) else 0 * shift
+
+
+def _require_digits(problem: Problem) -> None:
+    mean, sd, _ = problem.moments(exact=False)
+    if (lost := (sd > 0) & (sd < LOST * abs(mean))).any():
+        raise ValueError(
+            f"column {lost.argmax()} of X varies only in digits that a trace's float32 lacks, and "
+            "without an intercept it cannot be centred; fit one, or turn on jax_enable_x64"
+        )
+
+
+def _rounded(values: Array) -> Array:
+    return np.asarray(values, np.float32).astype(float)
