@@ -32,7 +32,7 @@ KINDS = {
     "cluster": "clustered",
 }
 FEW_CLUSTERS = 30
-WORST_SIZE = 0.08  # a test at 5% that is expected to reject more true nulls is corrected
+WORST_SIZE = 0.075  # a test at 5% that is expected to reject more true nulls is corrected
 STARS = (0.001, "***"), (0.01, "** "), (0.05, "*  "), (0.1, ".  ")
 
 Floats = NDArray[np.float64]

@@ -7,10 +7,10 @@ from jaxlin.core.control import TINY, Array
 from jaxlin.objectives.corners import find_breaks
 from jaxlin.objectives.restricted import Restricted
 
-# With fewer effective rows of curvature than this, tests at 5% rejected over 8% of true nulls in
-# simulations of Huber's, Tukey's, log-cosh and power losses.
-LEAST_ROWS, ROWS_A_PARAMETER = 20, 4
-CONCENTRATED = 0.5  # of the effective rows of slope. A rare event has fewer of those still.
+# With fewer effective rows of curvature than this, tests at 5% rejected 8% to 57% of true nulls
+# in simulations of Huber's, Tukey's, Cauchy's, log-cosh and power losses.
+LEAST_ROWS, ROWS_A_PARAMETER = 25, 2
+CONCENTRATED = 0.4
 MISSED = 0.03  # the share of the curvature that may lie in jumps of the slope
 REACH = 2  # times the rows' scatter, within which a jump counts
 PROBED_OUTPUTS = 2
@@ -29,8 +29,12 @@ def require_reliable_curvature(objective: Restricted, x: Array) -> None:
                 "so standard errors would not hold; use jl.bootstrap, or a smooth loss"
             )
         rows, parameters = _effective_rows(curvatures), np.count_nonzero(objective.output == output)
-        few = rows < LEAST_ROWS + ROWS_A_PARAMETER * parameters
-        if few and rows < CONCENTRATED * _effective_rows(slopes**2):
+        if output > 0 or rows >= LEAST_ROWS + ROWS_A_PARAMETER * parameters:
+            continue
+        # Few rows inform a fit to a rare event too, but then fewer still have any slope. A loss
+        # that curves downwards has given up on some rows, so it is judged beside them all.
+        gives_up = own == 1 and curvatures.min() < -1e-3 * curvatures.max()
+        if rows < CONCENTRATED * (len(slopes) if gives_up else _effective_rows(slopes**2)):
             raise ValueError(
                 f"the loss's curvature rests on about {rows:.0f} of the {len(slopes):,} rows, too "
                 "few for standard errors to hold; use jl.bootstrap. If the loss has a scale, such "

@@ -55,6 +55,11 @@ def is_open(solver: Solver | None) -> bool:
     return solver is None or auto or solver.finds_kinks
 
 
+def starts_robustly(solver: Solver | None) -> bool:
+    """A textbook first-order method starts from zero, and any other from where jaxlin chooses."""
+    return solver is None or solver.finds_kinks or isinstance(solver, Newton | SampledNewton)
+
+
 def has_kinks(problem: Problem, rows: int | None = None) -> bool:
     """Whether the loss has kinks that a minimum may lie on, in about ``rows`` rows or in all."""
     loss, y = problem.target.loss, problem.target.y

@@ -77,7 +77,8 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
     if solution.optimality <= options.tol and solution.newton.pivot < SINGULAR:
         return (
             f"{name} stopped at max_iter={options.max_iter}, with a Hessian too nearly singular to "
-            "show whether this is the minimum. Drop or combine columns that are nearly dependent."
+            "show whether this is the minimum. Look for columns that are nearly dependent, or for "
+            "a point where the slope is infinite, as that of sqrt(abs(r)) is."
         )
     if options.tol == 0:
         remedy = "With tol=0, that is the only way for it to stop."

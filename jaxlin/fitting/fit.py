@@ -147,7 +147,7 @@ def fit_problem(
     extra, seed = 0 if starts is None else count("starts", starts, least=1) - 1, count("seed", seed)
 
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        if init is None and choice.is_open(solver):
+        if init is None and choice.starts_robustly(solver):
             problem = problem._replace(start=robust_start(problem))
         answers = [solve_problem(problem, solver, request)]
         if starts is not None:

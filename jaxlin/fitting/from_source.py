@@ -22,6 +22,7 @@ from jaxlin.fitting.census import Census, take_census
 from jaxlin.fitting.design import Design, prefers_dense
 from jaxlin.fitting.many_starts import needs_robust_start, robust_start
 from jaxlin.fitting.one_target import fit_target
+from jaxlin.fitting.plateaus import is_on_plateau
 from jaxlin.fitting.problem import Data
 from jaxlin.fitting.results import Fit
 from jaxlin.fitting.routes import Answer, is_collapsed, may_collapse, solve_problem
@@ -128,6 +129,10 @@ def fit_source(
             sample = census.sample(source, START_ROWS)
             if hosts.sum(np.array(1.0 * (len(sample.X) and is_collapsed(sample, fitted)))):
                 fitted = fitted._replace(solution=fitted.solution.collapsed())
+        if not target.loss.convex:
+            sample = census.sample(source, START_ROWS)
+            if hosts.sum(np.array(1.0 * (len(sample.X) and is_on_plateau(sample, fitted)))):
+                fitted = fitted._replace(solution=fitted.solution.on_plateau())
     answer = Answer.of([fitted], solver, options, target.learned)
     return answer.result(target, model, source.schema, census.response), answer
 
@@ -159,7 +164,7 @@ def _advice(source: Source, census: Census, named: Solver | None, init: Any) -> 
     centre, rare = robust_centre(X, None, tally.mean), rare_columns(X, tally.sd)
     needed = problem.shape.learned or needs_robust_start(problem)
     saves_passes = named is None and isinstance(source, Stream)
-    if init is None and choice.is_open(named) and (needed or saves_passes):
+    if init is None and choice.starts_robustly(named) and (needed or saves_passes):
         size = source.at_hand if saves_passes else max(START_ROWS, START_ROWS_A_COLUMN * X.shape[1])
         sample = census.sample(source, int(size))
         start = robust_start(sample)

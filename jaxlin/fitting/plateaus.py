@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.fitting.one_target import ILL_CONDITIONED, Fitted
 from jaxlin.fitting.problem import Problem
@@ -13,28 +14,24 @@ from jaxlin.objectives.row_minima import row_minima
 FLAT = 1e-12  # a slope that would change a row's loss by less than this share, on its way down
 
 
-def unless_on_plateau(problem: Problem, fitted: Fitted) -> Fitted:
-    """For one target: the fit, as ``STALLED`` if it has converged only in that sense."""
+def is_on_plateau(problem: Problem, fitted: Fitted) -> bool:
+    """For one target, whether it has converged only in that sense."""
     solution, target = fitted.solution, problem.target
     factorised = ILL_CONDITIONED <= solution.newton.pivot < np.inf and solution.slopes is None
     if solution.status is not Status.CONVERGED or target.loss.shape or factorised:
-        return fitted
+        return False
     live = problem.live
     eta, y = problem.etas(fitted.coef, fitted.intercept)[live, 0], target.y[live]
     values, slopes = slopes_at(target.loss, eta, y)
     flat = np.flatnonzero(abs(slopes) * (1 + abs(eta)) <= FLAT * abs(values))
     if not len(flat):
-        return fitted
-    lost = live[
-        flat[row_minima(target.loss, y[flat]).value < values[flat] - 1e-6 * abs(values[flat])]
-    ]
-    if not len(lost) or not _decide_something(problem, lost):
-        return fitted
-    newton = solution.newton._replace(plateau=np.True_)
-    return fitted._replace(solution=solution._replace(status=Status.STALLED, newton=newton))
+        return False
+    could_gain = values[flat] - row_minima(target.loss, y[flat]).value
+    lost = live[flat[could_gain > 1e-6 * abs(values[flat])]]
+    return bool(len(lost)) and _decide_something(problem, lost)
 
 
-def _decide_something(problem: Problem, rows: np.ndarray) -> bool:
+def _decide_something(problem: Problem, rows: Array) -> bool:
     """Whether, without these rows, the intercept or an unpenalised coefficient would be free."""
     weights = np.ones(len(problem.X)) if problem.weights is None else problem.weights.copy()
     weights[rows] = 0

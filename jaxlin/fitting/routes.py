@@ -18,7 +18,7 @@ from jaxlin.fitting.design import Design
 from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.many_targets import fit_together
 from jaxlin.fitting.one_target import Fitted, fit_target
-from jaxlin.fitting.plateaus import unless_on_plateau
+from jaxlin.fitting.plateaus import is_on_plateau
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.problem import Problem
 from jaxlin.fitting.reduction import Reduction
@@ -108,8 +108,11 @@ def _checked(problem: Problem, solver: Solver | None, request: Request) -> Answe
     answer = _solve(problem, solver, request)
     if problem.target.loss.convex:
         return answer
-    pairs = zip(problem.each_target(), answer.parts, strict=True)
-    return answer._replace(parts=[unless_on_plateau(*pair) for pair in pairs])
+    parts = [
+        part._replace(solution=part.solution.on_plateau()) if is_on_plateau(each, part) else part
+        for each, part in zip(problem.each_target(), answer.parts, strict=True)
+    ]
+    return answer._replace(parts=parts)
 
 
 def _solve(problem: Problem, named: Solver | None, request: Request) -> Answer:

@@ -87,7 +87,7 @@ class Strengths:
         self._reduction = Reduction.of(problem) if reducible else None
         self.problem = self._reduction.problem if self._reduction else problem
         if kinked and choice.needs_convex_models(problem):
-            # Each strength is fitted alone. Only the grid needs the empty model, and only roughly.
+            # Each strength is fitted alone. The grid and the start need only a rough empty model.
             self._in_windows = kinked = False
         else:
             self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
@@ -120,7 +120,10 @@ class Strengths:
             usable, start = np.flatnonzero(table.status[:k] <= Status.STALLED.value), None
             if len(usable):
                 start = np.column_stack([table.coef[usable[-1]], table.intercept[usable[-1]]])
-            elif choice.is_open(self._named):
+            elif self.solver.finds_kinks and len(self._targets) == 1:
+                empty = as_fitted(problem.shape, self._prepared(0).empty.solutions.one(0))
+                start = np.column_stack([empty.coef, empty.intercept])
+            elif choice.starts_robustly(self._named):
                 start = robust_start(problem)
             own = problem._replace(penalty=falling[k] * problem.penalty, start=start)
             table.put(k, solve_problem(own, self._named, self._request))

@@ -78,7 +78,7 @@ def traced_fit(
 
     response = response.restaged(traced=True)
     loss = target.loss.replace(source=response.loss.source)
-    redescending = choice.is_open(named) and needs_robust_start(probed)
+    redescending = choice.starts_robustly(named) and needs_robust_start(probed)
     first = probed.each_target()[0].target
     least_at_y = redescending and (
         bool(first.outputs) or is_least_at_target(first.loss, first.y[problem.live])

@@ -97,10 +97,9 @@ class Objective(Record):
         """Whether it is known or has been found to be convex."""
         return False
 
-    @property
-    def learned_entries(self) -> Array:
-        """The numbers of the parameters that stand for a loss's learned ones."""
-        return np.zeros(0, int)
+    def may_have_run_off(self, point: Point) -> Array | None:
+        """Marks the parameters that may have gone to a limit, if there can be any."""
+        return None
 
     def solving(self, function: Callable[..., Array], *args: Any) -> Array:
         """``function(self, *args)``, compiled if a whole solve would be."""

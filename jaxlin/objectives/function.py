@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.core.compiled import call
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import Array, loosened, namespace
 from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record, static
 from jaxlin.core.staging import Staged
@@ -17,6 +17,7 @@ from jaxlin.objectives.base import Objective, Point
 DENSE_PARAMETERS = 400  # a Hessian costs a gradient a parameter; CG seldom needs this many
 HESSIAN_BATCH = 64  # columns found together, which bounds memory at that many gradients'
 PROBES = 4
+UNDERFLOW = 500
 START_SHARE = 1e-3  # a minimiser at exactly zero has no size, so the start lends it one
 
 
@@ -83,11 +84,13 @@ class FunctionObjective(Objective):
     def magnitudes(self, x: Array) -> Array:
         return namespace(x).maximum(abs(x), START_SHARE * abs(self.start))
 
-    def rounding(self, x: Array) -> Array:
-        return self.magnitudes(x)
-
     def cancellation(self, x: Array) -> Array:
-        return self.magnitudes(x)
+        return namespace(x).maximum(abs(x), abs(self.start))
+
+    def may_have_run_off(self, point: Point) -> Array:
+        """A few of those that have leapt to where an exponential's slope underflows."""
+        marked = (point.gradient == 0) & (abs(point.x - self.start) > loosened(UNDERFLOW, point.x))
+        return marked & (marked.cumsum() <= PROBES)
 
     @property
     def dense(self) -> bool:

@@ -184,10 +184,11 @@ class LinearObjective(Objective):
     def is_convex(self) -> bool:
         return self.loss.convex and not has_users_terms(self.smooth, self.nonsmooth)
 
-    @property
-    def learned_entries(self) -> Array:
-        outputs = self.loss.shape[0] if self.learned else 0
-        return (1 + np.arange(outputs - self.learned, outputs)) * self.rows.frame.width - 1
+    def may_have_run_off(self, point: Point) -> Array | None:
+        if not self.learned:
+            return None
+        own = (self.loss.shape[0] - self.learned) * self.rows.frame.width
+        return np.arange(len(point.x)) >= own
 
     @property
     def traceable(self) -> bool:

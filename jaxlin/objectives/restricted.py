@@ -274,9 +274,8 @@ class Restricted(Objective):
         smooth = None if self.others is None else self.others.whole
         return self.loss.convex and not has_users_terms(smooth, self.nonsmooth)
 
-    @property
-    def learned_entries(self) -> Array:
-        return np.flatnonzero(self.output >= self.outputs - self.learned)
+    def may_have_run_off(self, point: Point) -> Array | None:
+        return self.output >= self.outputs - self.learned if self.learned else None
 
     @property
     def traceable(self) -> bool:

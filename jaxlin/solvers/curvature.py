@@ -60,6 +60,12 @@ class Dense(Curvature):
     def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Array) -> None:
         super().__init__(objective, point, matrix.diagonal())
         self.matrix, self.damping = matrix, damping
+        if not objective.is_convex:
+            # At the saddle of x * y the diagonal vanishes, and says nothing of the other entries.
+            unit = 1 / self.xp.sqrt(self.scale)
+            self.scale = self.scale * self.xp.fmax(
+                (abs(matrix) * unit[None]).max(axis=1) * unit, 1.0
+            )
 
     def times(self, v: Array) -> Array:
         return self.matrix @ v

@@ -22,8 +22,8 @@ SCALES = np.array([2.0, 1000.0, 2000.0])
 
 # A learned parameter is usually a logarithm, so these distances from its start have no units.
 FAR = 8
-BEYOND_ROUNDING = 16  # from here on, a difference of lgamma's has too few digits to probe further
-SHARES = np.array([0.0, 0.75, 1.25])  # of the way that it has come, at which it is tried
+SOUND = 14  # beyond this, a difference of lgamma's has too few digits left
+SHARES = np.array([0.0, 0.75, 1.0, 1.25])  # of the way that it has come, at which it is tried
 LEVEL = 1e-4  # a relative change in the objective
 
 
@@ -90,38 +90,40 @@ class Drift(NamedTuple):
         return cond(due, judged, lambda: np.False_)
 
 
-def runaways(objective: Objective, point: Point) -> Array:
-    """For each learned parameter that has run off to a limit, the sign of its way there; else 0.
+def runaways(objective: Objective, point: Point, marked: Array) -> tuple[Array, Array]:
+    """The parameters, and for each of those ``marked`` that has run off, the sign of its way there.
 
     Such a parameter has come far from its start, which mattered, yet the last quarter of the way
-    made no difference, and going further does no harm.
+    made no difference, and going further does no harm. One that has gone on until rounding spoils
+    the loss is judged from where it is still sound, and is put back there.
     """
-    xp, x, value = namespace(point.x), point.x, objective.total(point)
-    entries = xp.asarray(objective.learned_entries)
+    xp = namespace(point.x)
+    marked = marked & (abs(point.x) > FAR)
+    entries = xp.argsort(~marked)
 
-    def examine(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        k, signs = state
-        own = np.arange(len(x)) == entries[k]
-        distance = abs(x[entries[k]])
-
-        def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            j, rises = state
+    def is_level(x: Array, own: Array) -> Array:
+        def evaluate(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            j, values = state
             trial = objective.evaluate(xp.where(own, xp.asarray(SHARES)[j] * x, x))
-            return j + 1, xp.where(
-                np.arange(len(SHARES)) == j, objective.total(trial) - value, rises
-            )
+            return j + 1, xp.where(np.arange(len(SHARES)) == j, objective.total(trial), values)
 
-        def has_run_off() -> Array:
-            start = np.int64(0), 0 * x[0] + np.zeros(len(SHARES))
-            home, back, further = while_loop(lambda s: s[0] < len(SHARES), rise, start)[1]
-            level = (back <= loosened(LEVEL, x) * abs(value)) & (home > 100 * abs(back))
-            harmless = ~(further > loosened(1e-12, x) * abs(value)) | (distance > BEYOND_ROUNDING)
-            return level & harmless
+        start = np.int64(0), np.zeros(len(SHARES))
+        home, back, here, further = while_loop(lambda s: s[0] < len(SHARES), evaluate, start)[1]
+        level = abs(back - here) <= xp.minimum(loosened(LEVEL, x) * abs(here), (home - here) / 100)
+        harmless = further - here <= xp.maximum(loosened(1e-12, x) * abs(here), (back - here) / 10)
+        return level & (home > here) & (harmless | (abs(x * own).max() >= SOUND))
 
-        away = cond(distance > FAR, has_run_off, lambda: np.False_)
-        return k + 1, xp.where(own & away, xp.sign(x), signs)
+    def examine(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        k, x, signs = state
+        entry, is_drawn_in = entries[k // 2], k % 2 == 1
+        own, distance = np.arange(len(x)) == entry, abs(x[entry])
+        trial = xp.where(own & is_drawn_in, SOUND * xp.sign(x), x)
+        due = (signs[entry] == 0) & (~is_drawn_in | (distance > SOUND))
+        away = cond(due, lambda: is_level(trial, own), lambda: np.False_)
+        return k + 1, xp.where(away, trial, x), xp.where(own & away, xp.sign(x), signs)
 
-    return while_loop(lambda state: state[0] < len(entries), examine, (np.int64(0), 0 * x))[1]
+    start = np.int64(0), point.x, 0 * point.x
+    return while_loop(lambda state: state[0] < 2 * marked.sum(), examine, start)[1:]
 
 
 def _vanishes(objective: Objective, x: Array, value: Array) -> Array:

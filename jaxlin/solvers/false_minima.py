@@ -5,7 +5,6 @@ to fall, as next to the cusp of ``abs(r)**1.5``. It says nothing where the curva
 an inflection or on a plateau. So the objective itself is tried at a few points nearby.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +18,8 @@ LOWER = 1e-9  # a relative fall in the objective that shows that a point was not
 NUDGE = 1e-2  # relative to each parameter
 MAX_NUDGES = 3
 RANDOM_PROBES = 3  # each is tried in both directions
-REACHES = NUDGE, 0.1, 1.0, 10.0  # of the probes along the weakest curvature
-FLAT = 1e-7  # a nudge that raises the objective by a smaller share has met almost no curvature
+FLAT = 1e-7  # a smaller relative rise does not show that the objective curves upwards
+REACHES = 1e-5 * 3.0 ** np.arange(36)  # of a walk, relative to the parameters
 
 
 class Exit(NamedTuple):
@@ -30,7 +29,7 @@ class Exit(NamedTuple):
     """Where to go on from, if anywhere is lower."""
     lower: Array
     higher: Array
-    """Whether the objective rises anywhere. If it does neither, the point is on a plateau."""
+    """Whether the objective rises as it would round a minimum."""
 
 
 def down_the_gradient(
@@ -40,7 +39,7 @@ def down_the_gradient(
 
     Its length owes nothing to the curvature, and at a true minimum it overshoots.
     """
-    xp, value, residual = namespace(point.x), objective.total(point), objective.residual(point)
+    value, residual = objective.total(point), objective.residual(point)
     wanted = loosened(LOWER, point.x) * abs(value)
     size = 4 * wanted / (residual @ residual + tiny(point.x))
     trial = objective.evaluate(objective.descended(point, size))
@@ -48,7 +47,7 @@ def down_the_gradient(
     still_falling = trial.gradient @ move + objective.kink_change(point.x, trial.x) < 0
     resolved = abs(move).max() > loosened(1e-13, move) * abs(point.x).max()
     change = objective.total(trial) - value
-    lower = (change < -wanted - xp.fmax(newton.decrement, 0)) & still_falling & resolved
+    lower = (change < -_margin(value, newton)) & still_falling & resolved
     # At zero, all rows whose y is 0 are on their cusps at once, and can block this one direction.
     # The slope is then real but the rise slight, and a solve from beside zero finds the way.
     at_zero = abs(point.x).max() < loosened(1e-9, move) * abs(move).max()
@@ -57,23 +56,55 @@ def down_the_gradient(
 
 
 def past_the_step(objective: Objective, point: Point, newton: NewtonStep) -> Exit:
-    """Try further along the Newton step, which is how an inflection is approached."""
-    move = NUDGE * _stretched(newton.direction, _sizes(objective, point.x))
-    return _first_lower(objective, point, newton, lambda _: move, 1)
+    """Try further along the Newton step, which is how an inflection is approached.
+
+    The point is ``higher`` only if the objective rises there about as its curvature predicts.
+    """
+    xp, value = namespace(point.x), objective.total(point)
+    length = abs(newton.direction / _sizes(objective, point.x)).max()
+    multiple = xp.sqrt(20 * loosened(FLAT, point.x) * abs(value) / abs(newton.decrement))
+    multiple = xp.minimum(xp.fmax(multiple, loosened(1e-6, point.x) / length), NUDGE / length)
+    multiple = xp.where(length > 0, xp.maximum(multiple, 8.0), 0.0)
+    x = objective.feasible(point.x + multiple * newton.direction)
+    rise = objective.total(objective.evaluate(x)) - value
+    predicted = newton.decrement * multiple * (multiple / 2 - 1)
+    return Exit(x, rise < -_margin(value, newton), (rise > predicted / 3) & (rise < 3 * predicted))
 
 
 def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Array) -> Exit:
-    """Try at random, and unless the objective is convex, along its weakest curvature too."""
-    xp, sizes = namespace(point.x), _sizes(objective, point.x)
+    """Walk outwards in several directions, in each until the objective rises or falls.
+
+    They are random, and unless the objective is convex, that of its weakest curvature too. If the
+    objective does neither in any of them, the point is on a plateau.
+    """
+    xp, sizes, value = namespace(point.x), _sizes(objective, point.x), objective.total(point)
     noise = np.random.default_rng(0).normal(size=(MAX_NUDGES + 1, RANDOM_PROBES, len(sizes)))
-    moves = NUDGE * sizes[None] * xp.asarray(noise)[nudges]
+    lines, reaches = sizes[None] * xp.asarray(noise)[nudges], xp.asarray([NUDGE])
     if not objective.is_convex:
         free = None if objective.nonsmooth is None else point.x != 0
-        inverse = objective.solving(_inverse_hessian_times, point, moves[0] / sizes**2, free)
-        weakest = _stretched(inverse, sizes)
-        moves = xp.concatenate([moves, xp.outer(np.array(REACHES), weakest), point.x[None]])
-    moves = xp.stack([moves, -moves], axis=1).reshape(-1, len(sizes))
-    return _first_lower(objective, point, newton, lambda k: moves[k], len(moves))
+        inverse = objective.solving(_inverse_hessian_times, point, lines[0] / sizes**2, free)
+        weakest = xp.nan_to_num(inverse / abs(inverse / sizes).max(), posinf=0, neginf=0)
+        lines, reaches = xp.concatenate([weakest[None], lines]), xp.asarray(REACHES)
+    lines = xp.concatenate([lines, -lines])
+
+    def probe(state: tuple[Exit, Array, Array]) -> tuple[Exit, Array, Array]:
+        found, line, k = state
+        x = objective.feasible(point.x + reaches[k] * lines[line])
+        rise = objective.total(objective.evaluate(x)) - value
+        higher = ~(rise <= loosened(FLAT, x) * abs(value))
+        ends = higher | (k + 1 == len(reaches))
+        found = Exit(x, rise < -_margin(value, newton), found.higher | (higher & ~xp.isnan(rise)))
+        return found, line + ends, select(ends, 0 * k, k + 1)
+
+    start = Exit(point.x, np.False_, np.False_), np.int64(0), np.int64(0)
+    return while_loop(lambda state: ~state[0].lower & (state[1] < len(lines)), probe, start)[0]
+
+
+def _margin(value: Array, newton: NewtonStep) -> Array:
+    """The least fall that the last Newton step does not account for."""
+    return (
+        loosened(LOWER, newton.direction) * abs(value) + abs(newton.decrement) + newton.negligible
+    )
 
 
 def _inverse_hessian_times(objective: Objective, point: Point, v: Array, free: Array) -> Array:
@@ -84,33 +115,6 @@ def _sizes(objective: Objective, x: Array) -> Array:
     sizes = objective.magnitudes(x)
     fallback = select(sizes.any(), sizes.max(), np.float64(1))
     return namespace(x).where(sizes > 0, sizes, fallback)
-
-
-def _stretched(direction: Array, sizes: Array) -> Array:
-    """The multiple of ``direction`` that changes some parameter by its whole size."""
-    xp = namespace(direction)
-    return xp.nan_to_num(direction / abs(direction / sizes).max(), posinf=0, neginf=0)
-
-
-def _first_lower(
-    objective: Objective,
-    point: Point,
-    newton: NewtonStep,
-    move: Callable[[Array], Array],
-    count: int,
-) -> Exit:
-    value = objective.total(point)
-    floor = value - loosened(LOWER, point.x) * abs(value) - abs(newton.decrement)
-    ceiling = value + loosened(FLAT, point.x) * abs(value)
-
-    def probe(state: tuple[Exit, Array]) -> tuple[Exit, Array]:
-        found, k = state
-        x = objective.feasible(point.x + move(k))
-        trial = objective.total(objective.evaluate(x))
-        return Exit(x, trial < floor, found.higher | ~(trial <= ceiling)), k + 1
-
-    start = Exit(point.x, np.False_, np.False_), np.int64(0)
-    return while_loop(lambda state: ~state[0].lower & (state[1] < count), probe, start)[0]
 
 
 def nudged(objective: Objective, point: Point, nudges: Array) -> Array:

@@ -59,9 +59,9 @@ def line_search(
         remaining = point.gradient @ move + kink
         change = point.value - start.value + kink
         finite = xp.isfinite(change + remaining)
-        blurred = (abs(change) <= loosened(BLURRED_CHANGE, move) * abs(start.value)) | (
-            abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
-        )
+        blur = loosened(BLURRED_CHANGE, move) * abs(start.value)
+        blurred = (abs(change) <= blur) & (abs(promised) <= 100 * blur)
+        blurred |= abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
         change = xp.where(blurred, (promised + remaining) / 2, change)
         better = finite & (change <= sufficient * promised) & (change < search.best_change)
         better |= unevaluated

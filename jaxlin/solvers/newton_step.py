@@ -19,6 +19,7 @@ GAP_WEIGHT = 1e4  # a tolerance of 1e-6 on the parameters goes with 1e-10 on the
 # Neither parameters nor an objective that are exactly zero have a size to compare an error with.
 # Each then borrows this share of the size that the other implies through the curvature.
 BORROWED = 1e-10
+NEGLIGIBLE = 1e-4  # of one rounding error in the terms that cancel at a singular minimum
 
 
 class NewtonStep(NamedTuple):
@@ -35,13 +36,17 @@ class NewtonStep(NamedTuple):
     indefinite: Array
     softness: Array
     """About the least curvature over the greatest, for parameters of like size."""
+    negligible: Array
+    """Beside a singular Hessian, a fall in the objective that is too small to be followed."""
     plateau: Array = np.False_
     """Whether the objective has been found to be flat round the point, and not least there."""
 
     @staticmethod
     def unknown(x: Array) -> "NewtonStep":
         far, none = np.float64(np.inf), namespace(x).zeros_like(x)
-        return NewtonStep(none, far, far, far, np.False_, far, np.float64(0), np.False_, far)
+        return NewtonStep(
+            none, far, far, far, np.False_, far, np.float64(0), np.False_, far, np.float64(0)
+        )
 
 
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> NewtonStep:
@@ -57,6 +62,9 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
 
     magnitudes = objective.magnitudes(point.x)
     size = xp.sqrt(borrowed * curvature.misfit / curvature.scale.max())
+    # A singular Hessian resolves the parameters only beside the sizes that cancel in the gradient.
+    singular = solved.pivot < loosened(SINGULAR, x)
+    size = xp.where(singular, xp.maximum(size, objective.cancellation(x).max()), size)
     length = abs(direction).max()
     if objective.scaled_by_sample:
         # Large data are scaled by a sample. A wild entry outside it shortens the step, by curvature
@@ -67,7 +75,8 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
     distance = length / (xp.maximum(magnitudes.max(), size) + tiny(x))
     coherence = curvature.coherence(point.x)
     implied = coherence * (curvature.scale @ magnitudes**2)
-    gap = decrement / (curvature.value + borrowed * implied + tiny(x))
+    negligible = xp.where(singular, NEGLIGIBLE * curvature.slope_noise / epsilon, 0.0)
+    gap = (decrement - negligible) / (curvature.value + borrowed * implied + tiny(x))
     optimality = xp.maximum(distance, loosened(GAP_WEIGHT, x) * gap)
     optimality = xp.where(abs(decrement) <= NOISE_MARGIN * curvature.noise, 0.0, optimality)
     finite = xp.isfinite(decrement + curvature.noise + curvature.scale.max())
@@ -90,4 +99,5 @@ def newton_step(objective: Objective, point: Point, curvature: Curvature) -> New
         damping=solved.damping,
         indefinite=solved.indefinite,
         softness=xp.minimum(solved.pivot, 1.0) * curvature.scale.min() / curvature.scale.max(),
+        negligible=negligible,
     )

@@ -16,6 +16,7 @@ from jaxlin.solvers.false_minima import MAX_NUDGES, Exit
 from jaxlin.solvers.newton_step import NewtonStep
 
 SLOW_NEWTON = 25  # iterations
+LONG_STEP = 1e-4  # relative to the parameters
 SOFT = 1e-5  # with less of the greatest curvature, a direction may be passing an inflection
 
 
@@ -55,17 +56,25 @@ def reviewed(
     """``stop`` comes from ``last.state``. On the host, it has to be in NumPy."""
     state, (point, newton, status, n_iter, *_) = last.state, stop
     (inner, judged), drifting = objective.judged_at(point), status == loop.DRIFTING
+    # A parameter may have leapt so far along a tail that what is left to gain is below rounding.
+    faded = (status == Status.CONVERGED) & (newton.distance > loosened(LONG_STEP, point.x))
+    faded &= (newton.pivot >= loosened(SINGULAR, point.x)) & (not inner.is_convex)
     drift, diverges = cond(
-        drifting,
+        drifting | faded,
         lambda: last.drift.examined(inner, judged, newton),
         lambda: (last.drift, last.drift.outlasted(judged.x, newton)),
     )
     status = select(drifting, np.int64(loop.RUNNING), status)
     status, newton = select(diverges, (np.int64(Status.NO_MINIMUM), drift.step), (status, newton))
 
-    if len(inner.learned_entries):
+    if (marked := inner.may_have_run_off(judged)) is not None:
         ended = (status != loop.RUNNING) & (status != Status.NO_MINIMUM) & (n_iter > 0)
-        away = cond(ended, lambda: runaways(inner, judged), lambda: 0 * judged.x)
+        x, away = cond(
+            ended, lambda: runaways(inner, judged, marked), lambda: (judged.x, 0 * judged.x)
+        )
+        x = objective.from_judged(x)
+        point = cond(away.any(), lambda: objective.evaluate(x), lambda: point)
+        state = state._replace(move=state.move._replace(point=point))
         limit = np.int64(Status.NO_MINIMUM), newton._replace(direction=away)
         status, newton = select(away.any(), limit, (status, newton))
 
@@ -75,7 +84,9 @@ def reviewed(
         lambda: _probed(inner, stop._replace(point=judged), last.nudges, state.audit is None),
         lambda: Exit(judged.x, np.False_, np.True_),
     )
-    saddle = converged & newton.indefinite & ~found.lower
+    # Beside the valley of (x * y)**2 the Hessian is indefinite, yet every nudge leads back to zero.
+    is_valley = (last.nudges == MAX_NUDGES) & (abs(point.value) <= newton.negligible)
+    saddle = converged & newton.indefinite & ~found.lower & ~is_valley
     plateau = ~found.lower & ~found.higher
     again = (found.lower | (saddle & (last.nudges < MAX_NUDGES))) & (n_iter < max_iter)
     status = select(found.lower, np.int64(Status.MAX_ITER), status)

@@ -85,6 +85,9 @@ class Solution(NamedTuple):
         """For a scale that has shrunk to nothing. No step leads to that limit."""
         return self._replace(status=Status.NO_MINIMUM, newton=NewtonStep.unknown(self.x))
 
+    def on_plateau(self) -> "Solution":
+        return self._replace(status=Status.STALLED, newton=self.newton._replace(plateau=np.True_))
+
 
 class Ending(NamedTuple):
     status: Array
@@ -123,7 +126,7 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             review = reviewed(
                 solver, objective, review._replace(state=state), stop, options.max_iter
             )
-            state, point, newton = review.state, stop.point, review.newton
+            state, point, newton = review.state, to_host(review.state.move.point), review.newton
             if (code := int(state.status)) != loop.RUNNING:
                 break
 
