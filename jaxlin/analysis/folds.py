@@ -25,7 +25,10 @@ def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: 
     if isinstance(folds, str):
         raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
     if hasattr(folds, "split"):
-        pairs = list(folds.split(X, y) if groups is None else folds.split(X, y, groups))
+        if groups is not None:
+            numbered("groups", groups, n, live)  # a splitter would take a null for a group
+        given = [y] if groups is None else [y, groups]
+        pairs = list(folds.split(X, *(read_labels("y", each, n).values for each in given)))
     elif not (np.iterable(folds) or is_native_frame(folds)):
         labels = _dealt(count("folds", folds, least=2), seed, groups, problem, live)
         pairs = _by_label(labels, live)

@@ -70,17 +70,20 @@ class Scorer:
         if (coding := self._response.coding) is not None and self._kind == "predict":
             labels = self._labels(rows)
             constants = (np.full_like(labels, label) for label in coding.classes[[0, -1]])
-            predictions = [labels, labels[shuffle], self._prediction(fitted), *constants]
+            predictions = [labels, labels, labels[shuffle], self._prediction(fitted), *constants]
         else:
             own = np.arange(len(perfect)) < math.prod(self._target.outputs)
             mean = perfect.mean(axis=1, keepdims=True)
             shift = ((perfect.std(axis=1) + (np.ptp(perfect, axis=1) == 0)) * own)[:, None]
             stretched = (mean + factor * (perfect - mean) for factor in (0.0, 0.5, 2.0))
             wrong = perfect[:, shuffle], fitted, perfect + shift, perfect - shift, *stretched
-            predictions = [self._prediction(eta) for eta in (perfect, *wrong)]
-        best, *others = (self._measure_if_defined(each, rows) for each in predictions)
+            nearly = perfect + 1e-9 * shift * np.sign(shuffle - np.median(shuffle))
+            predictions = [self._prediction(eta) for eta in (perfect, nearly, *wrong)]
+        best, beside, *others = (self._measure_if_defined(each, rows) for each in predictions)
         gains = best - np.array(others)
         if not len(gains := gains[np.isfinite(gains)]):
+            return None
+        if abs(beside - best) > 0.25 * abs(gains).max():  # as for the share of y below a quantile
             return None
         tie = max(1e-3 * np.median(abs(gains)), 1e-12 * abs(gains).max())
         better, worse = (gains > tie).any(), (gains < -tie).any()

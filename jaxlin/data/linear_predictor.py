@@ -48,7 +48,10 @@ def _about(origin: Array | None, X: Any, known: Array) -> Array:
     if origin is None:
         return values
     values = values - jnp.asarray(origin)[None]
-    return values if holds_tracers(X) else values + (known - known.astype(values.dtype))
+    if holds_tracers(X):
+        return values
+    # Without the barrier, XLA would add the two constants first.
+    return jax.lax.optimization_barrier(values) + (known - known.astype(values.dtype))
 
 
 def product(X: Any, coef: Array) -> Array:

@@ -12,6 +12,7 @@ from jaxlin.core.control import Array, namespace
 from jaxlin.core.staging import stand_in
 from jaxlin.data.columns import robust_centre
 from jaxlin.fitting.problem import Problem
+from jaxlin.models.penalties import Bounds
 from jaxlin.objectives.by_row import slopes_at
 from jaxlin.objectives.row_loss import telling_rows
 
@@ -25,11 +26,14 @@ class Origin(NamedTuple):
     columns: Array
     levels: Array
     """For each output, what has to be added to the intercept at ``columns``."""
+    units: Array
+    """What the columns have then been divided by."""
 
     def inward(self, start: Array) -> Array:
         """For rows of coefficients and then an intercept."""
         coef, intercept = start[:, :-1], start[:, -1]
-        return namespace(start).column_stack([coef, intercept + coef @ self.columns - self.levels])
+        level = intercept + coef @ self.columns - self.levels
+        return namespace(start).column_stack([coef * self.units[None], level])
 
 
 def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, Origin | None]:
@@ -40,17 +44,21 @@ def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, 
         return problem, None
     target, live = problem.target, problem.live
     columns, levels = np.zeros(problem.shape.p), np.zeros(target.rows)
+    units = np.ones(problem.shape.p)
     if X:
-        mean = problem.moments(exact=False).mean
-        columns = _rounded(robust_centre(problem.X, problem.weights, mean))
-        problem = problem._replace(X=problem.X - columns)
+        moments = problem.moments(exact=False)
+        columns = _rounded(robust_centre(problem.X, problem.weights, moments.mean))
+        # Standardising squares each column's spread, and ignores any change of its units.
+        if problem.standardize and not problem.penalty.has(Bounds):
+            units = np.exp2(np.round(np.log2(moments.units)))
+        problem = problem._replace(X=(problem.X - columns) / units)
     if offset and problem.offset is not None:
         middle = _rounded(np.median(problem.offset[live], axis=0))
         problem, levels = problem._replace(offset=problem.offset - middle), levels - middle
     if y and target.coding is None and (shift := _shift_of_y(problem)).any():
         problem = problem._replace(target=target._replace(y=target.y - shift))
         levels[: shift.size] += shift.ravel()[: len(levels)]
-    return problem, Origin(columns, levels)
+    return problem, Origin(columns, levels, units)
 
 
 def _shift_of_y(problem: Problem) -> Array:

@@ -123,9 +123,9 @@ def traced_fit(
     how = target, model, schema, response
     if origin is None:
         return Fit.of(summary, solver, found.coef, found.intercept, *how)
-    level = found.intercept + origin.levels
-    intercept = level - jnp.matmul(found.coef, origin.columns, precision="highest")
-    fit = Fit.of(summary, solver, found.coef, intercept, *how)
+    coef, level = found.coef / origin.units[None], found.intercept + origin.levels
+    intercept = level - jnp.matmul(coef, origin.columns, precision="highest")
+    fit = Fit.of(summary, solver, coef, intercept, *how)
     if holds_tracers(X) or (target.learned is not None and target.learned.shift is not None):
         return fit
     level = level[: math.prod(target.outputs)].reshape(target.outputs)

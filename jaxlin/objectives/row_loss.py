@@ -147,7 +147,8 @@ def row_loss(
         return snapshot(integer)
     except (TypeError, IndexError, ValueError, AssertionError) as error:
         try:
-            return snapshot(not integer)
+            with np.errstate(invalid="ignore"):  # A loss for floats may cast inf to y's type.
+                return snapshot(not integer)
         except (TypeError, IndexError, ValueError, AssertionError):
             raise error from error.__cause__
 

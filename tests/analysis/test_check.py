@@ -66,3 +66,30 @@ def test_each_fault_is_found_and_nothing_else(loss, kind, found):
         report
     )  # it spoils slopes too
     assert "at eta = " in repr(report)
+
+
+def shrunk(v, step):
+    return jnp.sign(v) * jnp.maximum(abs(v) - step, 0)
+
+
+def total(w):
+    return abs(w).sum()
+
+
+def non_negative(w):
+    return jnp.where((w >= 0).all(), 0.0, jnp.inf)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "found"),
+    [
+        (3 * jl.penalty(total, shrunk), []),
+        (jl.penalty(non_negative, lambda v, step: v.clip(0)), []),
+        (jl.penalty(total, lambda v, step: shrunk(v, step / 2)), ["prox"]),
+        (jl.penalty(total, lambda v, step: v * (abs(v) > step)), ["prox"]),
+        (jl.penalty(non_negative, lambda v, step: v), ["prox"]),
+        (jl.penalty(total), ["kink"]),
+    ],
+)
+def test_a_penalty_is_checked_against_its_prox(penalty, found):
+    assert [each.kind for each in jl.check(jl.squared_error + penalty, *data()).findings] == found

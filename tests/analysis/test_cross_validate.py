@@ -58,7 +58,7 @@ def test_equals_a_plain_loop_over_folds(kind, loss, penalty, shape, standardize)
     X, weights, offset = (
         X * rng.lognormal(size=shape[1]),
         rng.lognormal(size=len(y)),
-        rng.random(len(y)),
+        rng.random((len(y), 3) if kind == "classes" else len(y)),
     )
     splits, options = list(KFold(3).split(X)), {"offset": offset, "standardize": standardize}
 
@@ -271,3 +271,64 @@ def test_the_plot_shows_the_curve_and_both_choices():
     assert np.array_equal(curve.get_ydata(), cv.mean_loss) and len(ax.collections) == 1
     assert best.get_xdata()[0] == cv.best_lambda < one_se.get_xdata()[0] == cv.one_se_lambda
     assert f"{cv.best_lambda:.6g}" in repr(cv)
+
+
+@pytest.mark.parametrize("folds", [np.arange(200) % 5, "alo"], ids=["folds", "alo"])
+def test_the_error_is_that_of_the_deviance_whatever_constants_the_loss_has(folds):
+    X, y = data("counts")
+
+    def with_constant(eta, y):
+        return jl.poisson(eta, y) + 50 * y**2
+
+    def deviance(y, mean):
+        return metrics.mean_poisson_deviance(y, mean) / 2
+
+    plain = jl.cross_validate(jl.poisson + jl.l2(), X, y, LAMBDAS, folds)
+    assert_close(
+        jl.cross_validate(with_constant + jl.l2(), X, y, LAMBDAS, folds).se, plain.se, 1e-6
+    )
+    if not isinstance(folds, str):
+        by_deviance = jl.cross_validate(jl.poisson + jl.l2(), X, y, LAMBDAS, folds, metric=deviance)
+        assert_close(plain.se, by_deviance.se, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        lambda y, p: np.mean(p - y),
+        lambda y, p: p.std() / y.std(),
+        lambda y, p: abs(np.mean(y <= p) - 0.1),
+    ],
+)
+def test_a_direction_that_perfect_predictions_do_not_settle_is_asked_for(metric):
+    with pytest.raises(ValueError, match="maximize"):
+        jl.cross_validate(jl.lasso(), *data(), [300, 100, 1], metric=metric)
+
+
+def test_a_strength_whose_parameter_is_at_its_limit_still_competes():
+    X = data()[0]
+    y = np.random.default_rng(0).binomial(20, 1 / (1 + np.exp(2 - X[:, 0])))
+    with pytest.warns(jl.ConvergenceWarning, match="theta"):
+        cv = jl.cross_validate(jl.negative_binomial + jl.l1(), X, y, [1e3, 300, 1])
+    assert cv.converged[0] and not cv.converged[2] and cv.best_index == 2
+
+
+@given(seed=st.integers(0, 1000))
+def test_grouped_folds_spread_a_rare_class(seed):
+    X, y = data()[0], np.isin(np.arange(200), [3, 4, 52, 55])
+    problem = read_problem(as_model(jl.logistic01), Data(X, y, None, None, True, False))[0]
+    folds = read_folds(5, seed, np.arange(200) // 10, problem, X, y)
+    assert sorted(y[test].sum() for _, test in folds) == [0, 0, 0, 2, 2]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("metric", [metrics.roc_auc_score, metrics.log_loss])
+def test_a_fold_on_which_a_metric_is_undefined_is_left_out(metric):
+    X, y = data()
+    y, options = y >= np.sort(y)[-4], {"metric": metric, "response": "predict_proba"}
+    pairs = [(np.arange(200) % 5 != k, np.arange(200) % 5 == k) for k in range(5)]
+    scored = [pair for pair in pairs if y[pair[1]].any()]
+    with pytest.warns(UserWarning, match=f"not defined on {5 - len(scored)} of 5"):
+        cv = jl.cross_validate(jl.logistic01 + jl.l2(), X, y, LAMBDAS, pairs, **options)
+    expected = jl.cross_validate(jl.logistic01 + jl.l2(), X, y, LAMBDAS, scored, **options)
+    assert_close(cv.mean_loss, expected.mean_loss)

@@ -169,11 +169,11 @@ def test_float32_is_right_on_correlated_columns_or_says_so(model):
     assert all(statuses[: 3 if model is jl.squared_error else 2])
 
 
-def test_dependent_and_constant_columns_leave_a_minimiser(tol):
+def test_dependent_and_constant_columns_get_the_least_norm(tol):
     columns = np.column_stack([X[:, 0], X[:, 1], X[:, 0], np.ones(len(X))])
     fit = jax.jit(lambda X: jl.fit(jl.squared_error, X, Y))(columns)
     assert fit.converged
-    assert_close(fit.predict(columns), jl.closed_form.ols(columns, Y).predict(columns), tol)
+    assert_close(fit, jl.closed_form.ols(columns, Y), tol)
 
 
 def test_large_labels_stay_distinct():
@@ -205,3 +205,29 @@ def test_traced_indices_out_of_range_are_not_clamped():
     loss = jl.loss(lambda eta, y: jl.softmax(eta, y), outputs=3)
     fits = jax.vmap(lambda y: jl.fit(loss, X, y))(np.array([CLASSES, CLASSES + 1]))
     assert fits.status.tolist() == [jl.Status.CONVERGED, jl.Status.NON_FINITE]
+
+
+def test_a_wide_fit_and_its_derivative_are_those_of_the_pseudoinverse():
+    wide, y = X[:3] * [1, 10, 0.1, 3], X[3, :3]
+    with jax.enable_x64(True):
+        found, expected = (
+            jax.jvp(solve, (wide,), (X[4:7],))
+            for solve in (
+                lambda A: jl.fit(jl.squared_error, A, y, intercept=False).coef,
+                lambda A: jnp.linalg.pinv(A) @ y,
+            )
+        )
+        assert_close(np.array(found), np.array(expected), 1e-8)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_concrete_data_are_centred_and_scaled_before_they_meet_float32(standardize):
+    columns, y = X * [60, 1e-20, 1e20, 1] + [1.7e9, 0, 0, 0], data()[1]
+
+    def fitted(lam):
+        fit = jl.fit(jl.ridge(lam), columns, y, standardize=standardize)
+        far = jl.fit(jl.ridge(lam), columns, y + 1e9, standardize=standardize)
+        return fit.coef * columns.std(axis=0), far.coef * columns.std(axis=0), fit.predict(columns)
+
+    for found, expected in zip(jax.jit(fitted)(1.0), fitted(1.0), strict=True):
+        assert_close(found, expected, 1e-4)

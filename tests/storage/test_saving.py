@@ -205,3 +205,24 @@ def test_a_loss_that_differs_only_far_out_is_not_taken(tmp_path):
     for other in jl.huber(500), lambda eta, y: jl.huber(500)(eta, y):
         with pytest.raises(ValueError, match="settings"):
             jl.load(tmp_path / "fit", other)
+
+
+def test_version_1_predicts_with_no_offset_and_by_least_loss(tmp_path):
+    """The sample had an offset, and a weight of 5 on its second class."""
+    loss = jl.loss(lambda eta, y: (3 + 2 * y) * jnp.exp(-y * eta), labels=(-1, 1))
+    fit = jl.load(Path(__file__).with_name("version1_weighted.fit"), loss)
+    fit.save(tmp_path / "again")
+    expected = X @ fit.coef + fit.intercept > np.log(5) / 2
+    assert (fit.predict(X) == expected).all()
+    assert (jl.load(tmp_path / "again", loss).predict(X) == expected).all()
+
+
+def test_the_sample_of_version_2():
+    """It is a Poisson fit with an offset. The values here are read from its arrays with NumPy."""
+    path = Path(__file__).with_name("version2.fit")
+    fit, arrays = jl.load(path), np.load(path)
+    (saved,) = json.loads(arrays["fit.json"])["results"]
+    rate = np.exp(X @ arrays[saved["coef"]["array"]] + fit.intercept)
+    assert_close(fit.predict(X, offset=np.log(2)), 2 * rate)
+    with pytest.raises(ValueError, match="offset=0"):
+        fit.predict(X)
