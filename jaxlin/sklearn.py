@@ -142,6 +142,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     Attributes:
         coef_: of shape (1, p) for two classes or one eta, and otherwise (K, p).
+        classes_: sorted, whatever order y declares.
         fits_: the :class:`jaxlin.Fit`, or one for each class against the rest.
     """
 

@@ -23,8 +23,6 @@ from jaxlin.models.params import Params
 from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.solutions import Solutions
 
-HEAVY = 0.1  # clusters with less leverage than this hide less than this between them
-
 
 class Middle(NamedTuple):
     matrix: Array
@@ -82,9 +80,8 @@ class Sandwich:
         if objective.quadratic and objective.outputs == 1:
             curvatures = objective.curvatures(self._x).ravel() / objective.weighted(1.0)
             if np.ptp(curvatures) <= 1e-12 * curvatures[0]:
-                reported = (
-                    factor / curvatures[0]
-                )  # the residual variance, whatever the loss's scale
+                # This is the residual variance, whatever the loss's scale.
+                reported = factor / curvatures[0]
         return Middle(factor * self._information, reported)
 
     def robust(self, *, left_out: bool = False, clusters: Array | None = None) -> Middle:

@@ -195,7 +195,7 @@ def infer(
     positive = _positive(fit, len(estimates.names)).reshape(estimates.shape)
     notes = {
         f"{sandwich.rows:,} rows"
-        + f" in {groups:,} clusters" * bool(groups)
+        + (f" in {groups:,} clusters" if groups else "")
         + (f", t on {df:g} degrees of freedom" if df else ""): True,
         "With so few clusters the errors tend to be too small.": 0 < groups < FEW_CLUSTERS,
         "Few clusters or rows inform some estimates. Their p-values and intervals allow for that, "

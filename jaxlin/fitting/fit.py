@@ -57,10 +57,11 @@ def fit(
         X: an (n, p) array, a SciPy sparse matrix, or a data frame, whose text and categories are
             dummy-coded. A JAX array stays on its devices. :class:`Batches` stands for X and y.
         y: n targets or labels. With a loss of one number, each column of an (n, T) array is
-            fitted as a target of its own.
+            fitted as a target of its own. Classes are in their declared order, or else sorted.
         weights: one for each row, at least 0. An integer weight equals that many copies of the
             row, and a row of weight 0 is ignored whatever it holds.
-        offset: added to eta.
+        offset: added to eta, with a column for each output if there are several. Predictions then
+            need one too.
         intercept: whether to fit one. It is never penalised.
         standardize: penalise the coefficients of columns scaled to variance 1. The results are
             still in the original units.

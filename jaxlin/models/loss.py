@@ -73,7 +73,7 @@ def loss(  # type: ignore[misc]
             With ``labels``, this may be a function of the number of classes.
         labels: makes the loss a classifier's. Either the values of ``y`` that it takes, such as
             ``(-1, 1)``, or ``"classes"`` for 0, 1, ..., K-1 with K found in the data. ``"ordered"``
-            is the same, but an ordered categorical keeps its own order.
+            is the same for grades, and refuses words that come with no order.
         mean: maps ``eta``, or ``(eta, params)``, to the response that ``predict`` returns.
         support: the least and the greatest ``y`` that the loss is meant for.
         likelihood: True if the loss is minus a log-likelihood, or ``"scaled"`` if it is that times

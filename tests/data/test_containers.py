@@ -134,6 +134,7 @@ def test_other_containers_of_x(columns):
         ["5%", "7%"],
         ["Male", "Female", "male "],
         ["\u00e9", "e\u0301"],
+        ["Bern", "Bern\x1a", "Oslo"],
     ],
 )
 def test_text_that_may_not_be_categories(levels):
