@@ -16,7 +16,7 @@ except ImportError as error:
     ) from error
 
 from jaxlin.core.naming import Columns
-from jaxlin.data.checks import as_array, as_weights, live_rows
+from jaxlin.data.checks import as_array, as_numbers, as_weights, live_rows, require_finite
 from jaxlin.data.labels import Labels, read_labels
 from jaxlin.data.series import columns_of, require_aligned
 from jaxlin.fitting.fit import fit
@@ -36,9 +36,17 @@ def _weights(weights: Any, X: Any) -> Any:
     return as_weights(np.full(X.shape[0], weights) if np.isscalar(weights) else weights, X.shape[0])
 
 
-def _plain(y: Any) -> Any:
-    """NumPy's own reading of an Arrow dictionary would turn a null into a label."""
-    return y if columns_of("y", y) is None else as_array("y", y)
+def _plain(values: Any) -> Any:
+    """NumPy's own reading of a masked entry, or of a null in an Arrow dictionary, is a value."""
+    is_plain = columns_of("y", values) is None and not np.ma.isMaskedArray(values)
+    return values if is_plain else as_array("y", values)
+
+
+def _complete(X: Any) -> Any:
+    """The same for X, which has to keep its column names."""
+    if np.ma.isMaskedArray(X) or hasattr(type(X), "column_names"):
+        require_finite("X", as_numbers("X", X))
+    return X
 
 
 class _Estimator(BaseEstimator):
@@ -75,7 +83,7 @@ class _Estimator(BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **CHECKS)
+        return validate_data(self, _complete(X), reset=False, **CHECKS)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -102,7 +110,9 @@ class Regressor(RegressorMixin, _Estimator):
         if (loss := self._model().loss).labels is not None:
             raise ValueError(f"the loss {loss} is a classifier's; use jaxlin.sklearn.Classifier")
         require_aligned(X=X, y=y, sample_weight=sample_weight)
-        X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, **CHECKS)
+        X, y = validate_data(
+            self, _complete(X), _plain(y), y_numeric=True, multi_output=True, **CHECKS
+        )
         if np.shape(y)[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
             y = column_or_1d(y, warn=True)
         self.fit_ = result = self._fitted(X, y, _weights(sample_weight, X))
@@ -119,6 +129,10 @@ class Regressor(RegressorMixin, _Estimator):
             if self.coef_.ndim > 1
             else self.fit_.predict(X)
         )
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, _plain(y), sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags, loss = super().__sklearn_tags__(), as_model(self.model or self._default).loss
@@ -155,7 +169,7 @@ class Classifier(ClassifierMixin, _Estimator):
                 "jl.loss(fn, labels=(-1, 1))"
             )
         require_aligned(X=X, y=y, sample_weight=sample_weight)
-        given, (X, y) = y, validate_data(self, X, _plain(y), **CHECKS)
+        given, (X, y) = y, validate_data(self, _complete(X), _plain(y), **CHECKS)
         check_classification_targets(y)
         classes, weights = None, _weights(sample_weight, X)
         if not isinstance(labels, str) and len(labels) == 2:
@@ -215,6 +229,10 @@ class Classifier(ClassifierMixin, _Estimator):
             best = self.decision_function(X).argmax(axis=1)
             return self.classes_[best]
         return self.fits_[0].predict(self._checked(X))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, _plain(y), sample_weight)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:

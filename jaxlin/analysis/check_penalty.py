@@ -72,4 +72,10 @@ def _is_beaten(penalty: UsersProx, v: Array, step: Array, moves: Array) -> Array
     outside = (jnp.isinf(jax.vmap(penalty.function)(moved)[0]) == np.array([1, 1, 0])).all()
     outside &= abs(inside - w).max() > ROUNDING * abs(v).max()
     beaten = jnp.nanmin(jax.vmap(cost)(rivals)) < cost(w) - ROUNDING * (abs(cost(w)) + v @ v)
+    # A function that is zero everywhere leaves its constraint to the prox. Any other states it.
+    points = jnp.vstack([nearby, along])
+    values = jax.vmap(penalty.function)(points)[0]
+    least = jnp.nanmin(step * values + ((points - v[None]) ** 2).sum(axis=1) / 2)
+    is_stated = jax.vmap(penalty.function)(jnp.vstack([points, 1e3 * moves]))[0].any()
+    beaten |= is_stated & (least < cost(w) - ROUNDING * (abs(cost(w)) + v @ v))
     return beaten | outside | ~jnp.isfinite(w).all()

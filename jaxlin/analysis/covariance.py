@@ -77,8 +77,9 @@ class Sandwich:
             return Middle(self._information)
         objective = self._objective
         factor = reported = dispersion(objective, self._x, self._information.trace())
-        if objective.quadratic and objective.outputs == 1:
-            curvatures = objective.curvatures(self._x).ravel() / objective.weighted(1.0)
+        if objective.quadratic:
+            diagonals = np.einsum("kkn->kn", objective.curvatures(self._x))
+            curvatures = (diagonals / objective.weighted(1.0)).ravel()
             if np.ptp(curvatures) <= 1e-12 * curvatures[0]:
                 # This is the residual variance, whatever the loss's scale.
                 reported = factor / curvatures[0]

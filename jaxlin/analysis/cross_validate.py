@@ -14,7 +14,7 @@ from jaxlin.analysis.folds import Fold, read_folds
 from jaxlin.analysis.leave_one_out import left_out_etas, require_leave_one_out
 from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
 from jaxlin.analysis.saturated import Saturated, saturated
-from jaxlin.analysis.scoring import Scorer
+from jaxlin.analysis.scoring import UNDEFINED, Scorer
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
@@ -153,11 +153,15 @@ def cross_validate(
         require_leave_one_out(problem)
     splits = [] if alo else read_folds(folds, seed, groups, problem, X, y)
 
+    def refit(fold: Problem, lams: Array) -> Table:
+        own = Strengths(fold, solver, request)
+        return own.expanded(own.solve(lams, bar, default_grid=lambdas is None))
+
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, request)
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
         with Progress("cross_validate", progress, len(lams) * (1 + (len(splits) or 1))) as bar:
-            table = strengths.solve(lams, bar)
+            table = strengths.solve(lams, bar, default_grid=lambdas is None)
             # Each row's least loss, which no prediction can change, is kept out of the errors.
             floors = np.zeros(len(problem.X))
             if metric is None:
@@ -167,7 +171,7 @@ def cross_validate(
                 scores = _leave_one_out(strengths.problem, lams, table, scorer, floors, seed, bar)
             else:
                 base = problem if problem.standardize else strengths.problem
-                scores = _over_folds(base, splits, lams, solver, request, scorer, floors, bar)
+                scores = _over_folds(base, splits, lams, refit, scorer, floors)
         path = path_of(strengths, lams, table, model, schema, predictor)
         if maximize is None and metric is not None:
             maximize = _is_reward(scorer, strengths.problem, table, scores.mean)
@@ -209,19 +213,16 @@ def _over_folds(
     problem: Problem,
     folds: list[Fold],
     lams: Array,
-    solver: Solver | None,
-    request: Request,
+    refit: Callable[[Problem, Array], Table],
     scorer: Scorer,
     floors: Array,
-    bar: Progress,
 ) -> _Scores:
     """A fold is a set of weights, so X is not copied for it."""
     weights = scorer.weights(np.arange(len(problem.X)))
 
     def fitted(fold: Fold) -> Table:
         own = weights * np.bincount(fold.train, minlength=len(weights))
-        strengths = Strengths(problem._replace(weights=own), solver, request)
-        return strengths.expanded(strengths.solve(lams * (own.sum() / weights.sum()), bar))
+        return refit(problem._replace(weights=own), lams * (own.sum() / weights.sum()))
 
     scores, errors, cause = np.full((len(folds), len(lams)), np.nan), [], ""
     converged, usable = np.ones((2, len(lams)), bool)
@@ -229,7 +230,7 @@ def _over_folds(
     for k, (table, (_, test)) in enumerate(zip(each(fitted, folds), folds, strict=True)):
         try:
             scores[k] = _held_out(problem, table, test, scorer)
-        except ValueError as error:
+        except UNDEFINED as error:
             if scorer.metric is None or scorer.is_defined(
                 _saturated(problem, table, test).eta, test
             ):

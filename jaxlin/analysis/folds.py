@@ -36,7 +36,7 @@ def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: 
         raise ValueError(
             "groups has no effect on folds that are given row by row; drop one of them"
         )
-    elif columns_of("folds", folds) is not None or is_native_frame(folds):
+    elif columns_of("folds", folds) or getattr(folds, "shape", ())[1:] == (1,):
         pairs = _by_label(numbered("folds", folds, n, live), live)
     elif (pairs := list(folds)) and (isinstance(pairs[0], str) or not np.iterable(pairs[0])):
         pairs = _by_label(numbered("folds", pairs, n, live), live)

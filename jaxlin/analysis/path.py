@@ -176,7 +176,7 @@ def path(
         strengths = read_strengths(problem, solver, Request(tol, max_iter, False, progress))
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
         with Progress("path", progress, total=len(lams)) as bar:
-            table = strengths.solve(lams, bar)
+            table = strengths.solve(lams, bar, default_grid=lambdas is None)
         return path_of(strengths, lams, table, model, schema, response)
 
 

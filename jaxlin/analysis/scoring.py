@@ -14,6 +14,7 @@ from jaxlin.fitting.problem import Problem
 from jaxlin.objectives.by_row import slopes_at
 
 RESPONSES = "predict", "predict_proba", "decision_function"
+UNDEFINED = ValueError, ArithmeticError  # as a deviance raises for a negative prediction
 
 
 class Scorer:
@@ -97,7 +98,7 @@ class Scorer:
         with warnings.catch_warnings(action="ignore"):
             try:
                 return self._measure(prediction, rows)
-            except ValueError:  # as for a deviance and a negative prediction
+            except UNDEFINED:
                 return np.nan
 
     def _labels(self, rows: Array) -> Array:

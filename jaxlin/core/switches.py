@@ -11,8 +11,9 @@ from jax.extend import core
 from jaxlin.core.control import Array
 
 CALLS = "jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call", "checkpoint"
-SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr", "safe_log"}
-"""JAX's functions, and ours, that switch formulas only to avoid overflow."""
+SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr"}
+SMOOTH |= {"safe_log", "safe_power", "safe_root"}
+"""JAX's functions, and ours, that switch formulas only to avoid overflow or NaN."""
 MAX_COMPARED = 12  # entries of an array whose largest is taken
 
 

@@ -14,6 +14,10 @@ from jaxlin.data.text import require_one_spelling
 
 MAX_CLASSES = 5000
 """More distinct labels than this are taken for identifiers or a continuous target."""
+AS_PROPORTIONS = (
+    "to fit proportions, leave labels out of the loss, as in jl.loss(lambda eta, y: "
+    "jax.nn.softplus(eta) - y * eta, mean=jax.nn.sigmoid), with the trials as weights"
+)
 
 
 class Coding(Record):
@@ -48,7 +52,9 @@ class Labels(NamedTuple):
     order: list[Any] | None = None
     """The levels as the container lists them."""
     ranked: bool = False
-    """Whether the user chose that order. Libraries sort the levels when they are given none."""
+    """Whether the user seems to have chosen that order, since it is marked or is not sorted."""
+    ordered: bool = False
+    """Whether it is marked. Grades need that, as the levels may only be in order of appearance."""
 
 
 def read_labels(name: str, given: Any, n: int) -> Labels:
@@ -60,7 +66,8 @@ def read_labels(name: str, given: Any, n: int) -> Labels:
         return Labels(per_row(name, as_array(name, given), n))
     (column,) = columns
     ranked = column.ordered or (column.order is not None and not _is_sorted(column.order))
-    return Labels(per_row(name, column.to_numpy(), n), column.categorical, column.order, ranked)
+    values = per_row(name, column.to_numpy(), n)
+    return Labels(values, column.categorical, column.order, ranked, column.ordered)
 
 
 def _is_sorted(levels: list[Any]) -> bool:
@@ -84,7 +91,7 @@ def encode(
     _require_classes(classes, len(index))
     if not y.categorical:
         require_one_spelling("y", classes)
-    if y.ranked and y.order is not None:
+    if y.order is not None and (y.ordered if labels == "ordered" else y.ranked):
         position = {level: k for k, level in enumerate(y.order)}
         order = np.argsort([position[label] for label in classes.tolist()])
         classes, index = classes[order], np.argsort(order)[index]
@@ -104,6 +111,8 @@ def encode(
         classes = codes.astype(np.result_type(classes, np.int8))
     else:
         remedy = "; jl.softmax takes any number of classes" if len(classes) > len(labels) else ""
+        if remedy and classes.dtype.kind in "iuf" and classes[0] == 0:
+            remedy += f". If y counts successes, it is no class: {AS_PROPORTIONS}"
         raise ValueError(
             f"y has {len(classes)} distinct labels ({_some(classes)}) "
             f"but the loss takes {len(labels)}{remedy}"
@@ -136,6 +145,8 @@ def _about_columns(y: NDArray[Any]) -> str:
         "To fit each class's count or probability, as in (successes, failures), repeat each row of "
         "X once for each class, with that class as y and the count or probability as its weight"
     )
+    if y.shape[1:] == (2,) and (y[:, 0] <= y[:, 1]).all():
+        counts += ". If the second column is the trials, subtract the successes from it first"
     return f"If each column is a label of its own, fit it by itself. {counts}" if binary else counts
 
 
@@ -167,9 +178,8 @@ def _require_classes(classes: NDArray[Any], n: int) -> None:
     if classes.dtype.kind == "f" and (classes % 1).any():
         if classes[0] >= 0 and classes[-1] <= 1:
             raise ValueError(
-                f"y looks continuous ({_some(classes)}) but the loss is a classifier's. To fit "
-                "proportions, leave labels out of the loss, as in jl.loss(lambda eta, y: "
-                "jax.nn.softplus(eta) - y * eta, mean=jax.nn.sigmoid), with the trials as weights"
+                f"y looks continuous ({_some(classes)}) but the loss is a classifier's; "
+                + AS_PROPORTIONS
             )
         if len(classes) > max(2, min(20, n // 5)):
             raise ValueError(
@@ -209,13 +219,14 @@ class LabelBook:
         self.numbers: dict[Any, int] = {}
         self.orders: list[list[Any]] = []
         """The distinct ones that blocks have listed."""
-        self.categorical, self.ranked = True, False
-        """Whether all blocks have been categorical, and whether any has ranked its labels."""
+        self.categorical, self.ranked, self.ordered = True, False, False
+        """Whether all blocks have been categorical, and whether any has been ranked or ordered."""
 
     def numbered(self, y: Labels) -> NDArray[np.float64]:
         if not len(y.values):
             return np.zeros(0)
         self.categorical, self.ranked = self.categorical and y.categorical, self.ranked or y.ranked
+        self.ordered |= bool(y.ordered)
         if y.order is not None and y.order not in self.orders:
             self.orders.append(y.order)
         classes, index = distinct("y", y.values)
@@ -227,7 +238,8 @@ class LabelBook:
     def summary(self) -> dict[str, Any]:
         """What :func:`pooled_labels` needs, as plain values that can pass between hosts."""
         orders = self.orders if self.ranked else []
-        return {"labels": list(self.numbers), "orders": orders, "categorical": self.categorical}
+        marks = {"categorical": self.categorical, "ordered": self.ordered}
+        return {"labels": list(self.numbers), "orders": orders, **marks}
 
     def codes(self, coding: Coding) -> NDArray[Any]:
         """What the loss takes for each number."""
@@ -242,6 +254,6 @@ def pooled_labels(summaries: list[dict[str, Any]], n: int) -> Labels:
     values = np.resize(np.array(labels, object if mixed else None), min(n, 5 * len(labels) + 100))
     orders = [order for each in summaries for order in each["orders"]]
     categorical = all(each["categorical"] for each in summaries)
-    return Labels(
-        values, categorical, common_order(orders, labels) if orders else None, bool(orders)
-    )
+    order = common_order(orders, labels) if orders else None
+    ordered = any(each["ordered"] for each in summaries)
+    return Labels(values, categorical, order, bool(orders), ordered)

@@ -126,9 +126,23 @@ def require_aligned(**arguments: Any) -> None:
             if _is_reordered(index, other):
                 raise ValueError(
                     f"{earlier} and {name} have the same index in different orders. To match their "
-                    f"rows by that index, pass {name}.loc[{earlier}.index]; to match them by "
-                    f"position, pass {name}.to_numpy()"
+                    f"rows by that index, if it is unique, pass {name}.loc[{earlier}.index]; to "
+                    f"match them by position, pass {name}.set_axis({earlier}.index)"
                 )
+
+
+def require_same_columns(name: str, names: list[Any] | None, other: str, values: Any) -> None:
+    """Columns of y and of the offset are matched by position, so their names must not disagree."""
+    own = column_names(values)
+    if names is not None and own is not None and own != names and set(own) == set(names):
+        raise ValueError(
+            f"{name} and {other} have the same columns in different orders, {names} and {own}; "
+            "put them in one order"
+        )
+
+
+def column_names(values: Any) -> list[Any] | None:
+    return as_frame("a frame", values).columns if is_native_frame(values) else None
 
 
 def _is_reordered(index: Any, other: Any) -> bool:
@@ -150,6 +164,8 @@ def _plain_pandas(native: Any) -> Any:
     """A dense series, or the Arrow array that backs it."""
     import pandas as pd
 
+    if isinstance(native, pd.MultiIndex):
+        native = native.to_flat_index()
     if not isinstance(native, pd.Series):  # an index, or an array such as a Categorical
         native = pd.Series(native)
     if isinstance(native.dtype, pd.SparseDtype):

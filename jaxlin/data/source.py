@@ -22,7 +22,7 @@ from jaxlin.data.frames import Schema
 from jaxlin.data.hosts import Hosts
 from jaxlin.data.labels import LabelBook, read_labels, require_labels
 from jaxlin.data.rows import Batch, Chunk, HostRows, Observed, Summand
-from jaxlin.data.series import require_aligned
+from jaxlin.data.series import column_names, require_aligned, require_same_columns
 from jaxlin.models.loss import Loss
 
 
@@ -60,6 +60,7 @@ class Source:
     def __init__(self, loss: Loss, hosts: Hosts) -> None:
         self.loss, self.hosts, self.book = loss, hosts, LabelBook()
         self.schema: Schema = None
+        self._y_columns: list[Any] | None = None
         self.at_hand = np.inf
         """The largest sample that costs less than a pass."""
 
@@ -93,6 +94,9 @@ class Source:
     def _observed(self, part: Part, n: int) -> Observed:
         """Checked, and in float64."""
         require_aligned(**part._asdict())
+        self._y_columns = self._y_columns or column_names(part.y)
+        require_same_columns("the first y", self._y_columns, "a later one", part.y)
+        require_same_columns("y", self._y_columns, "offset", part.offset)
         loss, weights, offset = self.loss, as_weights(part.weights, n, whole=False), part.offset
         if loss.labels is None:
             y = per_row("y", as_numbers("y", part.y), n).astype(float, copy=False)

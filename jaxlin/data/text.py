@@ -12,7 +12,7 @@ _SIGN = r"[-+\u2212]?"
 _WHOLE = re.compile(rf"{_SIGN}\d+")
 _DIGITS = r"\d+[.,]?|\d*[.,]\d+|\d{1,3}(?:[.,'\u2019_ ]\d{2,3})*[.,'\u2019_ ]\d{3}(?:[.,]\d+)?"
 _FRACTION = r"(?:\d* )?\d{1,3}[/\u2044]\d{1,3}"
-_CURRENCY = r"[$\u20ac\u00a3\u00a5]"
+_CURRENCY = r"(?:[a-z]{0,2}\$|[\u00a2-\u00a5\u20a0-\u20bf])"
 _NUMBER = re.compile(
     rf"\(?{_SIGN}(?:{_CURRENCY} ?)?{_SIGN}(?:(?:{_DIGITS})(?:e{_SIGN}\d+)?|{_FRACTION})"
     rf"(?: ?(?:%|{_CURRENCY}))?[-)]?"

@@ -38,6 +38,8 @@ class Census(NamedTuple):
             y = self.codes[y.astype(np.intp)]
         elif target.loss.integer and len(y):
             require_indices("the loss", y, target.loss.shape)
+        if self.codes is None and len(y):
+            target._replace(y=y).require_in_range(self.response.declared, None)
         return Observed(y, weights, self.problem.target.read_offset(offset, len(y), weights))
 
     def sample(self, source: Source, size: int) -> Problem:

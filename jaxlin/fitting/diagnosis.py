@@ -83,10 +83,13 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
     if options.tol == 0:
         remedy = "With tol=0, that is the only way for it to stop."
     elif solver.default_max_iter > SECOND_ORDER_ITERATIONS:
-        scaling = ", use precondition=True in a fit" if solver.user_units else ""
-        remedy = (
-            f"Raise max_iter{scaling}, or leave the choice of solver to jaxlin, whose Newton steps "
-            "also show whether there is a minimum."
+        remedy = "Raise max_iter"
+        if has_step_size:
+            remedy += " if the objective is still falling, and otherwise reduce the step size"
+        scaling = "use precondition=True in a fit, or " if solver.user_units else ""
+        remedy += (
+            f". Or {scaling}leave the choice of solver to jaxlin, whose Newton steps also show "
+            "whether there is a minimum."
         )
     elif options.max_iter < solver.default_max_iter:
         remedy = "Raise max_iter."

@@ -38,6 +38,8 @@ class Origin(NamedTuple):
 
 def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, Origin | None]:
     """With those of X, y and the offset shifted that are marked as concrete."""
+    if y and offset:
+        problem = _without_offset(problem)
     if not problem.intercept:
         if X:
             _require_digits(problem)
@@ -61,22 +63,42 @@ def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, 
     return problem, Origin(columns, levels, units)
 
 
+def _without_offset(problem: Problem) -> Problem:
+    """With the offset taken from y instead, if the loss moves with y."""
+    target, n = problem.target, len(problem.X)
+    if problem.offset is None or target.coding is not None:
+        return problem
+    own = problem.offset.reshape(n, -1)[:, : target.rows - problem.shape.learned]
+    if own.size != target.y.size:
+        return problem
+    own = own.reshape(target.y.shape)
+    if not _moves_with_y(problem, _rounded(own[problem.live].std(axis=0))):
+        return problem
+    return problem._replace(target=target._replace(y=target.y - own), offset=None)
+
+
 def _shift_of_y(problem: Problem) -> Array:
     """The middle of each column of y that is far from zero, if the loss moves with it."""
-    target, y = problem.target, problem.target.y[problem.live]
+    y = problem.target.y[problem.live]
     middle = np.median(y, axis=0)
     shift = _rounded(middle) * (abs(middle) > FAR * np.median(abs(y - middle), axis=0))
+    if shift.size > problem.target.rows - problem.shape.learned:
+        shift[1:] = 0  # only the first column can go with eta
+    return shift if _moves_with_y(problem, shift) else 0 * shift
+
+
+def _moves_with_y(problem: Problem, shift: Array) -> bool:
+    """Whether taking ``shift`` from y has the effect of adding it to eta."""
+    target = problem.target
     if not shift.any() or target.loss.integer:
-        return 0 * shift
-    loss, rows = stand_in(target.tied().loss), telling_rows(y)
-    if shift.size > target.rows - problem.shape.learned:  # only the first column can go with eta
-        shift[1:] = 0
+        return False
+    loss, rows = stand_in(target.tied().loss), telling_rows(target.y[problem.live])
     eta = np.random.default_rng(0).normal(size=(target.rows, len(rows)))
     moved = eta.copy()
     moved[: shift.size] += shift.reshape(-1, 1)[: len(moved)]
     near = slopes_at(loss, eta.reshape(*loss.shape, -1), rows - shift)[0]
     far = slopes_at(loss, moved.reshape(*loss.shape, -1), rows)[0]
-    return shift if np.allclose(near, far, rtol=1e-3, atol=0) and np.ptp(near) else 0 * shift
+    return bool(np.allclose(near, far, rtol=1e-3, atol=0) and np.ptp(near))
 
 
 def _require_digits(problem: Problem) -> None:

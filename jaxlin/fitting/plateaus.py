@@ -28,7 +28,12 @@ def is_on_plateau(problem: Problem, fitted: Fitted) -> bool:
         return False
     could_gain = values[flat] - row_minima(target.loss, y[flat]).value
     lost = live[flat[could_gain > 1e-6 * abs(values[flat])]]
-    return bool(len(lost)) and _decide_something(problem, lost)
+    if not len(lost):
+        return False
+    # A loss of steps, such as the count of errors, is a plateau everywhere.
+    nearby = eta + (1 + abs(eta)) * np.random.default_rng(0).normal(size=len(eta))
+    is_stepped = not (slopes.any() or slopes_at(target.loss, nearby, y)[1].any())
+    return is_stepped or _decide_something(problem, lost)
 
 
 def _decide_something(problem: Problem, rows: Array) -> bool:

@@ -22,7 +22,7 @@ from jaxlin.data.placeholders import placeholder
 from jaxlin.fitting.learned import Learned
 from jaxlin.fitting.target import Target
 from jaxlin.models.loss import Loss, takes
-from jaxlin.objectives.row_loss import RowLoss, row_loss
+from jaxlin.objectives.row_loss import RowLoss, require_in_range, row_loss
 
 BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
 BATCH_ELEMENTS = 2**22
@@ -112,6 +112,8 @@ class Response(Record):
 
         with no_mesh():
             staged = function and stage(mean, np.zeros(row.shape), traced=traced)
+        if staged and row.shape and not traced:
+            require_in_range(staged, f"the mean of {self.declared}", row.shape)
         row, staged = jax.tree.map(lambda a: namespace(a).array(a), (row, staged))
         x64 = not traced or jax.dtypes.canonicalize_dtype(float) == np.float64
         return self.replace(loss=row, mean=staged, x64=x64)

@@ -11,7 +11,7 @@ from jaxlin.data.frames import Schema, column_keys, read_training
 from jaxlin.data.linear_predictor import product
 from jaxlin.data.matrix import Matrix
 from jaxlin.data.rows import Observed
-from jaxlin.data.series import require_aligned
+from jaxlin.data.series import column_names, require_aligned, require_same_columns
 from jaxlin.data.sparse import Sparse
 from jaxlin.fitting.prediction import Response
 from jaxlin.fitting.target import Target, read_target
@@ -35,6 +35,8 @@ class Data(NamedTuple):
     def require_aligned(self, **others: Any) -> None:
         """Refuse pandas arguments, ``others`` among them, whose rows are in different orders."""
         require_aligned(X=self.X, y=self.y, weights=self.weights, offset=self.offset, **others)
+        if self.offset is not None:
+            require_same_columns("y", column_names(self.y), "offset", self.offset)
 
 
 class Problem(NamedTuple):

@@ -28,6 +28,7 @@ from jaxlin.solvers.solve import Request
 # for six digits. On large data, 1e-8 in the objective is enough, and takes half the passes.
 SMALL_TOL = 1e-7
 LARGE_ELEMENTS, LARGE_TOL = 150_000, 1e-4
+BETTER = 1e-7  # a relative fall in the objective that marks another minimum
 
 
 class Table(NamedTuple):
@@ -103,7 +104,7 @@ class Strengths:
         ranges = [grid.default_range(each.selection, each.empty, self._tall) for each in prepared]
         return max(top for top, _ in ranges), max(bottom for _, bottom in ranges)
 
-    def solve(self, lams: Array, bar: Progress) -> Table:
+    def solve(self, lams: Array, bar: Progress, *, default_grid: bool) -> Table:
         """For ``lams`` in any order, in the coordinates of ``self.problem``."""
         falling, place = np.unique(-lams, return_inverse=True)
         falling, problem = 0.0 - falling, self.problem
@@ -128,6 +129,8 @@ class Strengths:
             own = problem._replace(penalty=falling[k] * problem.penalty, start=start)
             table.put(k, solve_problem(own, self._named, self._request))
             bar.advance(1)
+        if choice.starts_robustly(self._named):
+            self._sweep_back(falling, table, last=1 if default_grid else 0)
         in_order = np.array_equal(place, np.arange(len(lams)))
         return table if in_order else Table(*(field[place] for field in table))
 
@@ -142,6 +145,26 @@ class Strengths:
         return table._replace(
             coef=coef, intercept=learned.settled(intercept) if learned else intercept
         )
+
+    def _sweep_back(self, lams: Array, table: Table, last: int) -> None:
+        """Go from the robust start at the weakest strength up to ``last``, while that does better.
+
+        A path that grows from the empty model can miss rows that the loss has given up on.
+        """
+        problem = self.problem
+        start = robust_start(problem) if len(problem.X) > 2 * problem.shape.p else None
+        if start is None:
+            return
+        for k in reversed(range(last, len(lams))):
+            own = problem._replace(penalty=lams[k] * problem.penalty, start=start)
+            answer = solve_problem(own, self._named, self._request)
+            objective, status, *_ = answer.summary
+            if status is not Status.CONVERGED or not (
+                objective < table.objective[k] - BETTER * abs(objective)
+            ):
+                return
+            table.put(k, answer)
+            start = np.column_stack([answer.coef, answer.intercept])
 
     def _solve_exactly(self, lams: Array, table: Table, bar: Progress) -> bool:
         wanted = len(lams) and self._request.is_default and quadratic.suits_path(self.problem)

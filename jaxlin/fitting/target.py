@@ -23,10 +23,10 @@ from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
 from jaxlin.objectives.by_row import slopes_at
 from jaxlin.objectives.landscape import curves_upwards
-from jaxlin.objectives.row_loss import RowLoss, row_loss
+from jaxlin.objectives.row_loss import RowLoss, row_loss, telling_rows
 
 MAX_LEARNED = 200  # each row's Hessian has an entry for each pair of them
-PROBES = 8  # rows of y
+REACHES = 1, 30, 1e4  # a robust loss may be a sum of squares near its targets
 STAGING_ERRORS = TypeError, IndexError, ValueError
 
 
@@ -159,10 +159,17 @@ def _for_several_columns(loss: Loss, y: NDArray[Any], weights: Any) -> Target:
 
 
 def _probes(joint: Target, y: NDArray[Any]) -> tuple[Array, Array]:
-    """Some rows of y, each with etas near zero and near itself."""
-    rows = np.repeat(y[np.arange(PROBES) * len(y) // PROBES], 2, axis=0)
+    """Some rows of y, each with etas near zero, near itself and at ``REACHES`` from itself.
+
+    The rows come again with their columns mixed, in case the columns agree in all of them.
+    """
+    rows = telling_rows(y)
+    mixed = np.column_stack([np.roll(column, k) for k, column in enumerate(rows.T)])
+    rows = np.repeat(np.vstack([rows, mixed]), len(REACHES) + 1, axis=0)
     eta = np.random.default_rng(0).uniform(0.1, 0.9, (joint.loss.shape[0], len(rows)))
-    eta[: y.shape[1], ::2] += rows[::2].T
+    for k, reach in enumerate(REACHES):
+        own = slice(k, None, len(REACHES) + 1)
+        eta[: y.shape[1], own] = rows[own].T + reach * eta[: y.shape[1], own]
     return eta, rows
 
 

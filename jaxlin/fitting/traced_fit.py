@@ -94,7 +94,7 @@ def traced_fit(
         Observed(
             actual(y, problem.target.y),
             None if weights is None else actual(weights, problem.weights),
-            None if offset is None else _actual_offset(offset, problem),
+            None if problem.offset is None else _actual_offset(offset, problem),
         ),
         loss,
         staged_penalty(problem.penalty, shape, traced=True),

@@ -186,17 +186,23 @@ def stage_scalar(
 def stage_function(function: Callable[..., Any], name: str, size: int, traced: bool) -> Staged:
     """:func:`stage_scalar` for a function of one flat vector, whose indices must be in range."""
     staged = stage_scalar(function, name, np.zeros(size), traced=traced)
-    if not traced and not is_traced(staged) and (copy := guarded(staged)) is not None:
-        x = np.random.default_rng(0).uniform(0.2, 0.8, size)
+    if not traced:
+        require_in_range(staged, name, (size,))
+    return staged
+
+
+def require_in_range(staged: Staged, name: str, shape: tuple[int, ...]) -> None:
+    """Refuse a function of one array that reads past the end of some array."""
+    if not is_traced(staged) and (copy := guarded(staged)) is not None:
+        x = np.random.default_rng(0).uniform(0.2, 0.8, shape)
         if call(_values_disagree, staged, copy, x):
             raise IndexError(
                 f"{name} reads an array at an index that is out of range; count from 0"
             )
-    return staged
 
 
 def _values_disagree(function: Staged, copy: Staged, x: Array) -> Array:
-    return disagree(function(x)[0], copy(x)[0])
+    return disagree(*(jax.tree.leaves(each(x))[0] for each in (function, copy))).any()
 
 
 @contextlib.contextmanager

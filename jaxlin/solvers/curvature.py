@@ -4,13 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny, while_loop
+from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, tiny, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import Bend
 from jaxlin.solvers.cholesky import DAMPING, INDEFINITE, Solved, factorise
 
 MAX_CG_STEPS = 2000
 NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise counts as none
+
+
+class _Conjugate(NamedTuple):
+    step: Array
+    residual: Array
+    direction: Array
+    square: Array
+    """The residual's squared norm, in units of the objective."""
+    curve: Array
+    """The relative curvature along the last direction."""
+    count: Array
+    last: Array
+    """The direction that ``curve`` belongs to."""
 
 
 class Curvature:
@@ -55,6 +68,49 @@ class Curvature:
         """``(H + bend)^-1 rhs`` within the ``free`` coordinates, at an acute angle to ``rhs``."""
         raise NotImplementedError
 
+    def weakest(self, v: Array, free: Array | None) -> Array:
+        """From a random ``v``, a direction of little or negative curvature."""
+        cg = self._iterated(v, free, None, exactly=True)[0]
+        return self.xp.where(cg.curve > 0, cg.step, cg.last)
+
+    def _iterated(
+        self, rhs: Array, free: Array | None, bend: Bend | None, *, exactly: bool
+    ) -> tuple[_Conjugate, Array]:
+        """Preconditioned conjugate gradients: the last state, and whether it ended in time."""
+        xp = self.xp
+        scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
+        inverse = 1 / scale if free is None else free / scale
+        initial = rhs @ (inverse * rhs)
+
+        def unsolved(cg: _Conjugate) -> Array:
+            # Far from the minimum a rough step will do. The last one has to be accurate, since
+            # a weakly curved direction can hide in a small residual.
+            gain = (rhs @ cg.step) / (self.value + tiny(rhs))
+            rough = xp.minimum(xp.sqrt(abs(gain)), 1e-2)
+            accuracy = xp.where(exactly | (gain < loosened(1e-9, rhs)), loosened(1e-14, rhs), rough)
+            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.curve > 0)
+
+        def iterate(cg: _Conjugate) -> _Conjugate:
+            product = self.times(cg.direction)
+            if bend is not None:
+                product = product + bend.times(cg.direction)
+            length = cg.direction**2 @ scale
+            curve = cg.direction @ product / length
+            size = cg.square / (length * xp.where(curve > 0, curve, loosened(DAMPING, rhs) - curve))
+            residual = cg.residual - size * product
+            square = residual @ (inverse * residual)
+            direction = inverse * residual + square / cg.square * cg.direction
+            step = cg.step + size * cg.direction
+            return _Conjugate(step, residual, direction, square, curve, cg.count + 1, cg.direction)
+
+        limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
+        cg = while_loop(
+            lambda cg: unsolved(cg) & (cg.count < limit),
+            iterate,
+            _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0), rhs),
+        )
+        return cg, ~unsolved(cg)
+
 
 class Dense(Curvature):
     def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Array) -> None:
@@ -76,20 +132,16 @@ class Dense(Curvature):
             matrix, scale = matrix + bend.matrix(), scale + bend.diagonal - bend.radial**2
         return factorise(matrix, scale, free, self.damping).solve(rhs)
 
-
-class _Conjugate(NamedTuple):
-    step: Array
-    residual: Array
-    direction: Array
-    square: Array
-    """The residual's squared norm, in units of the objective."""
-    curve: Array
-    """The relative curvature along the last direction."""
-    count: Array
+    def weakest(self, v: Array, free: Array | None) -> Array:
+        """Damping hides the negative curvature that conjugate gradients run into."""
+        solved = self.solve(v, free)
+        return cond(
+            solved.indefinite, lambda: Curvature.weakest(self, v, free), lambda: solved.step
+        )
 
 
 class MatrixFree(Curvature):
-    """Preconditioned conjugate gradients on products with the Hessian."""
+    """A Hessian that is known only by its products, and is solved by conjugate gradients."""
 
     def __init__(self, objective: Objective, point: Point) -> None:
         self._times, diagonal = objective.curvature_products(objective.off_cusps(point.x))
@@ -102,40 +154,9 @@ class MatrixFree(Curvature):
         return 1.0  # not worth a pass over the data
 
     def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
-        xp = self.xp
-        scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
-        inverse = 1 / scale if free is None else free / scale
-        initial = rhs @ (inverse * rhs)
-
-        def unsolved(cg: _Conjugate) -> Array:
-            # Far from the minimum a rough step will do. The last one has to be accurate, since
-            # a weakly curved direction can hide in a small residual.
-            gain = (rhs @ cg.step) / (self.value + tiny(rhs))
-            rough = xp.minimum(xp.sqrt(abs(gain)), 1e-2)
-            accuracy = xp.where(gain < loosened(1e-9, rhs), loosened(1e-14, rhs), rough)
-            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.curve > 0)
-
-        def iterate(cg: _Conjugate) -> _Conjugate:
-            product = self.times(cg.direction)
-            if bend is not None:
-                product = product + bend.times(cg.direction)
-            length = cg.direction**2 @ scale
-            curve = cg.direction @ product / length
-            size = cg.square / (length * xp.where(curve > 0, curve, loosened(DAMPING, rhs) - curve))
-            residual = cg.residual - size * product
-            square = residual @ (inverse * residual)
-            direction = inverse * residual + square / cg.square * cg.direction
-            step = cg.step + size * cg.direction
-            return _Conjugate(step, residual, direction, square, curve, cg.count + 1)
-
-        limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
-        cg = while_loop(
-            lambda cg: unsolved(cg) & (cg.count < limit),
-            iterate,
-            _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0)),
-        )
+        cg, complete = self._iterated(rhs, free, bend, exactly=False)
         indefinite = cg.curve < -loosened(INDEFINITE, rhs)
-        return Solved(cg.step, np.float64(np.inf), indefinite, ~unsolved(cg))
+        return Solved(cg.step, np.float64(np.inf), indefinite, complete)
 
 
 def curvature_at(

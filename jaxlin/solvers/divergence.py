@@ -104,7 +104,7 @@ def runaways(objective: Objective, point: Point, marked: Array) -> tuple[Array, 
     def is_level(x: Array, own: Array) -> Array:
         def evaluate(state: tuple[Array, Array]) -> tuple[Array, Array]:
             j, values = state
-            trial = objective.evaluate(xp.where(own, xp.asarray(SHARES)[j] * x, x))
+            trial = objective.evaluate(xp.where(own, xp.asarray(SHARES, x.dtype)[j] * x, x))
             return j + 1, xp.where(np.arange(len(SHARES)) == j, objective.total(trial), values)
 
         start = np.int64(0), np.zeros(len(SHARES))

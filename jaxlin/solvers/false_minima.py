@@ -81,8 +81,8 @@ def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Ar
     noise = np.random.default_rng(0).normal(size=(MAX_NUDGES + 1, RANDOM_PROBES, len(sizes)))
     lines, reaches = sizes[None] * xp.asarray(noise)[nudges], xp.asarray([NUDGE])
     if not objective.is_convex:
-        free = None if objective.nonsmooth is None else point.x != 0
-        inverse = objective.solving(_inverse_hessian_times, point, lines[0] / sizes**2, free)
+        free = None if objective.nonsmooth is None else (point.x != 0) | (point.gradient == 0)
+        inverse = objective.solving(_weakest, point, lines[0] / sizes**2, free)
         weakest = xp.nan_to_num(inverse / abs(inverse / sizes).max(), posinf=0, neginf=0)
         lines, reaches = xp.concatenate([weakest[None], lines]), xp.asarray(REACHES)
     lines = xp.concatenate([lines, -lines])
@@ -107,12 +107,14 @@ def _margin(value: Array, newton: NewtonStep) -> Array:
     )
 
 
-def _inverse_hessian_times(objective: Objective, point: Point, v: Array, free: Array) -> Array:
-    return curvature_at(objective, point).solve(v, free).step
+def _weakest(objective: Objective, point: Point, v: Array, free: Array) -> Array:
+    return curvature_at(objective, point).weakest(v, free)
 
 
 def _sizes(objective: Objective, x: Array) -> Array:
     sizes = objective.magnitudes(x)
+    # Coefficients that are only rounding errors beside the intercept count as zero.
+    sizes = select(sizes.max() > loosened(1e-9, x) * abs(x).max(), sizes, 0 * sizes)
     fallback = select(sizes.any(), sizes.max(), np.float64(1))
     return namespace(x).where(sizes > 0, sizes, fallback)
 

@@ -61,6 +61,7 @@ def line_search(
         finite = xp.isfinite(change + remaining)
         blur = loosened(BLURRED_CHANGE, move) * abs(start.value)
         blurred = (abs(change) <= blur) & (abs(promised) <= 100 * blur)
+        blurred |= (start.value == 0) & (change == 0)  # as log(cosh(r)) is for any r below 1e-8
         blurred |= abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
         change = xp.where(blurred, (promised + remaining) / 2, change)
         better = finite & (change <= sufficient * promised) & (change < search.best_change)

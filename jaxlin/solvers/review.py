@@ -117,6 +117,9 @@ def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) ->
     if not objective.is_convex:
         found = unless_found(np.True_, false_minima.past_the_step)
         suspect |= ~found.higher | (newton.softness < loosened(SOFT, point.x))
+        # A step sees no curvature where the slope is exactly zero, if it is matrix-free or a bound
+        # holds the parameter there.
+        suspect |= (newton.pivot == np.inf) | (point.gradient == 0).any()
     found = unless_found(suspect, false_minima.all_round, nudges)
     return found._replace(higher=found.higher | objective.is_convex)
 

@@ -88,6 +88,8 @@ def non_negative(w):
         (jl.penalty(total, lambda v, step: shrunk(v, step / 2)), ["prox"]),
         (jl.penalty(total, lambda v, step: v * (abs(v) > step)), ["prox"]),
         (jl.penalty(non_negative, lambda v, step: v), ["prox"]),
+        (jl.penalty(total, lambda v, step: (v - step).clip(0)), ["prox"]),
+        (jl.penalty(lambda w: 0.0, lambda v, step: v.clip(0)), []),
         (jl.penalty(total), ["kink"]),
     ],
 )

@@ -268,3 +268,34 @@ def test_a_saved_file_holds_strict_json(tmp_path):
     (fit := jl.fit(jl.squared_error, frame, Y)).save(tmp_path / "fit")
     json.loads(zipfile.ZipFile(tmp_path / "fit").read("fit.json"), parse_constant=pytest.fail)
     assert_close(jl.load(tmp_path / "fit").predict(frame), fit.predict(frame))
+
+
+def test_an_order_of_appearance_is_not_an_order_of_grades():
+    words = pa.array(np.array(GRADES)[GRADE]).dictionary_encode().to_pandas()
+    with pytest.raises(ValueError, match="ordered=True"):
+        jl.fit(jl.ordinal, X, words)
+    assert jl.fit(jl.ordinal, X, pd.Categorical(GRADE, [2, 0, 1])).classes.tolist() == [0, 1, 2]
+
+
+def test_columns_of_y_in_another_order():
+    y = pd.DataFrame({"u": Y, "v": -Y})
+    with pytest.raises(ValueError, match="different orders"):
+        jl.fit(jl.squared_error, X, y, offset=y[["v", "u"]])
+    with pytest.raises(ValueError, match="different orders"):
+        jl.fit(jl.squared_error, jl.Batches(lambda: [(X, y), (X, y[["v", "u"]])]))
+
+
+def test_the_estimators_refuse_what_fit_does():
+    nulls = pa.chunked_array([[None, *Y[1:].round()]]).dictionary_encode()
+    for arguments in (X, nulls), (pa.table({"a": nulls}), Y), (X, np.ma.masked_less(Y, -1)):
+        with pytest.raises(ValueError, match=r"NaN|masked"):
+            Regressor().fit(*arguments)
+    frame = pd.DataFrame(X)
+    with pytest.raises(ValueError, match="different orders"):
+        Regressor().fit(frame, Y).score(frame, pd.Series(Y)[::-1])
+
+
+def test_clusters_of_two_keys():
+    keys = np.arange(200) % 7, np.arange(200) % 5
+    both = jl.infer(jl.squared_error, X, Y, cluster=pd.MultiIndex.from_arrays(keys))
+    assert_close(both.se, jl.infer(jl.squared_error, X, Y, cluster=np.arange(200) % 35).se)

@@ -125,7 +125,7 @@ def test_failures_are_reported(fun, statuses):
         ({"penalty": 0.1}, TypeError, "jl.l1"),
         ({"fun": lambda x: x}, ValueError, "one number"),
         ({"penalty": jl.l1(1), "solver": jl.LBFGS()}, ValueError, "ProximalNewton"),
-        ({"solver": jl.SampledNewton()}, ValueError, "jl.Newton"),
+        ({"solver": jl.SampledNewton()}, ValueError, "leave solver out"),
     ],
 )
 def test_bad_input(options, error, message):

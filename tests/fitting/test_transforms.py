@@ -231,3 +231,9 @@ def test_concrete_data_are_centred_and_scaled_before_they_meet_float32(standardi
 
     for found, expected in zip(jax.jit(fitted)(1.0), fitted(1.0), strict=True):
         assert_close(found, expected, 1e-4)
+
+
+def test_a_concrete_offset_is_taken_from_y_before_float32():
+    offset = 1.7e9 + 3e8 * np.random.default_rng(0).random(len(Y))
+    fit = jax.jit(lambda lam: jl.fit(jl.ridge(lam), X, Y + offset, offset=offset))(1.0)
+    assert_close(fit, jl.closed_form.ridge(X, Y, 1.0), 1e-4)

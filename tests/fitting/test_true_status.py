@@ -211,3 +211,36 @@ def test_a_spline_basis_that_holds_the_constant(own):
 def test_the_advice_suits_the_way_in_which_a_fixed_step_fails(step, advice):
     with pytest.warns(jl.ConvergenceWarning, match=advice):
         jl.fit(jl.squared_error, X, Y, solver=jl.GradientDescent(step), max_iter=20)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda eta, y: jnp.maximum(y - eta, 0) ** 1.5 + jnp.clip(eta - y, 0) ** 1.5,
+        lambda eta, y: jnp.where(y > eta, (y - eta) ** 1.5, jnp.sqrt(eta - y) ** 3),
+    ],
+)
+def test_a_power_written_in_pieces(loss):
+    assert jl.fit(loss, X, Y).objective == pytest.approx(least_power(X, Y, 1.5), rel=1e-9)
+
+
+def test_a_path_finds_the_rows_that_the_empty_model_gave_up_on():
+    y, lams = Y + 100 * X[:, 0], [0.5, 0.1]
+    model = jl.loss(lambda eta, y: tukey(y - eta)) + jl.l1()
+    alone = [jl.fit(model.loss + jl.l1(lam), X, y).objective for lam in lams]
+    assert_close(jl.path(model, X, y, lams).objective, alone, 1e-8)
+    assert jl.cross_validate(model, X, y, lams, folds=2).best.coef[0] > 99
+
+
+@pytest.mark.parametrize("options", [{"solver": jl.Newton("cg")}, {"penalty": jl.bounds(0, 5)}])
+def test_a_maximum_that_the_step_cannot_see(options):
+    def function(x):
+        return jnp.sum((x[1:] - 1) ** 2) + (x[0] ** 2 - 1) ** 2
+
+    assert_close(abs(jl.minimize(function, np.zeros(20), **options).x), np.ones(20), 1e-6)
+
+
+def test_a_loss_of_steps_is_a_plateau():
+    errors = jl.loss(lambda eta, y: 1.0 * (y * eta <= 0), labels=(-1, 1))
+    with pytest.warns(jl.ConvergenceWarning, match="plateau"):
+        jl.fit(errors, X, Y > 0)

@@ -38,7 +38,7 @@ def test_working_sets_give_the_fit_to_all_columns(name, standardize, monkeypatch
     X = (X + 3) * rng.lognormal(0, 0.5, P)
     options = {
         "weights": rng.integers(0, 3, N),
-        "offset": rng.random((N, 3) if kind == "classes" else N),
+        "offset": rng.random({"softmax": (N, 3), "groups of classes": (N, 2)}.get(name, N)),
         "standardize": standardize,
     }
     fit = jl.fit(model, X, y, **options)

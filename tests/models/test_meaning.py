@@ -115,3 +115,29 @@ def test_a_custom_reverse_rule_works():
 def test_lookahead_is_refused_by_name():
     with pytest.raises(ValueError, match="lookahead"):
         jl.fit(jl.squared_error, X, Y, solver=jl.Optax(optax.lookahead(optax.sgd(0.1), 5, 0.5)))
+
+
+def test_a_joint_loss_is_found_though_most_rows_hide_it():
+    def huber(eta, y):
+        square = jnp.sum((eta - y) ** 2)
+        return jnp.where(square < 400, square / 2, 20 * jnp.sqrt(square) - 200)
+
+    y = np.column_stack([Y, Y])
+    y[7] = 300, 10
+    assert_close(jl.fit(huber, X, y), jl.fit(jl.loss(huber, outputs=2), X, y))
+
+
+def test_an_index_out_of_range_in_one_row_of_a_stream():
+    def loss(eta, y):
+        return jnp.array([1.0, 2.0])[y[1].astype(int)] * (y[0] - eta) ** 2
+
+    y = np.column_stack([Y, np.arange(200) % 2])
+    y[133, 1] = 2
+    with pytest.raises(IndexError, match="out of range"):
+        jl.fit(loss, jl.Batches(lambda: [(X[:100], y[:100]), (X[100:], y[100:])]))
+
+
+def test_an_index_out_of_range_in_the_mean():
+    loss = jl.loss(lambda eta, y: jnp.sum((eta - y) ** 2), outputs=2, mean=lambda eta: eta[2])
+    with pytest.raises(IndexError, match="mean"):
+        jl.fit(loss, X, Y)

@@ -1,0 +1,48 @@
+"""Making the powers in a piecewise function safe to differentiate.
+
+The curvature of ``maximum(r, 0) ** 1.5`` is zero wherever r is negative, but autodiff multiplies
+that zero by the power's infinite curvature at 0 and gets NaN. A power of a negative number in the
+unused branch of a ``where`` does the same. Such a power keeps its value and is held constant.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxlin.core.control import Array
+from jaxlin.core.jaxprs import equations, replaced
+
+PIECEWISE = {"max", "min", "clamp", "select_n"}
+
+
+def with_safe_powers(jaxpr: Any) -> Any:
+    """For the powers at the top level of ``jaxpr``. It is the same if none changes."""
+    if not any(eqn.primitive.name in PIECEWISE for eqn in equations(jaxpr)):
+        return jaxpr
+    # A power of abs(r) has no flat piece, and its infinite curvature at zero is real.
+    sizes = {id(eqn.outvars[0]) for eqn in jaxpr.eqns if eqn.primitive.name == "abs"}
+    safe = [
+        replaced(eqn, _SAFE[eqn.primitive.name], eqn.invars)
+        if eqn.primitive.name in _SAFE and id(eqn.invars[0]) not in sizes
+        else eqn
+        for eqn in jaxpr.eqns
+    ]
+    unchanged = all(new is old for new, old in zip(safe, jaxpr.eqns, strict=True))
+    return jaxpr if unchanged else jaxpr.replace(eqns=safe)
+
+
+@jax.jit
+def safe_power(base: Array, exponent: Array) -> Array:
+    held = (base <= 0) & (exponent > 0) & (exponent % 1 != 0)
+    power = jax.lax.pow(jnp.where(held, 1, base), exponent)
+    return jnp.where(held, jnp.where(base == 0, 0, jnp.nan), power).astype(power.dtype)
+
+
+@jax.jit
+def safe_root(base: Array) -> Array:
+    root = jnp.sqrt(jnp.where(base <= 0, 1, base))
+    return jnp.where(base <= 0, jnp.where(base == 0, 0, jnp.nan), root).astype(root.dtype)
+
+
+_SAFE = {"pow": safe_power, "sqrt": safe_root}
