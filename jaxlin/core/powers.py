@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
 
 from jaxlin.core.control import Array
 from jaxlin.core.jaxprs import equations, replaced
@@ -22,14 +24,20 @@ def with_safe_powers(jaxpr: Any) -> Any:
         return jaxpr
     # A power of abs(r) has no flat piece, and its infinite curvature at zero is real.
     sizes = {id(eqn.outvars[0]) for eqn in jaxpr.eqns if eqn.primitive.name == "abs"}
-    safe = [
-        replaced(eqn, _SAFE[eqn.primitive.name], eqn.invars)
-        if eqn.primitive.name in _SAFE and id(eqn.invars[0]) not in sizes
-        else eqn
-        for eqn in jaxpr.eqns
-    ]
+
+    def rewrite(eqn: Any) -> Any:
+        name = eqn.primitive.name
+        if name not in _SAFE or id(eqn.invars[0]) in sizes or _is_whole(eqn.invars[-1]):
+            return eqn
+        return replaced(eqn, _SAFE[name], eqn.invars)
+
+    safe = [rewrite(eqn) for eqn in jaxpr.eqns]
     unchanged = all(new is old for new, old in zip(safe, jaxpr.eqns, strict=True))
     return jaxpr if unchanged else jaxpr.replace(eqns=safe)
+
+
+def _is_whole(atom: Any) -> bool:
+    return isinstance(atom, core.Literal) and not np.any(np.asarray(atom.val) % 1)
 
 
 @jax.jit

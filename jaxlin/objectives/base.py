@@ -166,6 +166,10 @@ class Objective(Record):
         grows = np.False_ if smooth is None else smooth(2 * direction) > smooth(direction)
         return grows if kinks is None else grows | kinks.resists(direction)
 
+    def active(self, values: Array) -> Array:
+        """With zeros for any parameters that are held, and so must not be moved."""
+        return values
+
     def feasible(self, x: Array) -> Array:
         return x if self.nonsmooth is None else self.nonsmooth.feasible(x)
 

@@ -69,7 +69,7 @@ class LinearObjective(Objective):
         if self.smooth is not None:
             penalty, pull = call(SmoothPenalty.value_and_gradient, self.smooth, x)
             value, gradient = value + penalty, gradient + pull
-        return Point(x, value, self._active(gradient))
+        return Point(x, value, self.active(gradient))
 
     def evaluate_each(self, theta: Array) -> tuple[Array, Array]:
         """For separate targets, the value and gradient of each. ``theta`` has a row for each."""
@@ -101,7 +101,7 @@ class LinearObjective(Objective):
         product = self.boost * self._total(chain_rule.hessian_times, x, direction).ravel()
         if self.smooth is not None:
             product = product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
-        return self._active(product)
+        return self.active(product)
 
     def hessian_diagonal(self, x: Array) -> Array:
         diagonal = self.boost * self._total(chain_rule.hessian_diagonal, x).ravel()
@@ -109,8 +109,12 @@ class LinearObjective(Objective):
             return diagonal
         return diagonal + call(SmoothPenalty.hessian_diagonal, self.smooth, x)
 
-    def _active(self, values: Array) -> Array:
-        return values if self.idle is None else values * (1 - self.idle)
+    def active(self, values: Array) -> Array:
+        return (
+            values
+            if self.idle is None
+            else values * (1 - self.idle).reshape(*[1] * (values.ndim - 1), -1)
+        )
 
     def _total(self, summand: Any, *vectors: Array, gram: bool = False) -> Any:
         thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)
@@ -142,7 +146,7 @@ class LinearObjective(Objective):
         if self.rare is None:
             return sample
         frame = frame.replace(inverse_scale=frame.inverse_scale * ~self.rare)
-        idle = 1 - self._active(1 - idle_parameters(frame, self.loss))
+        idle = 1 - self.active(1 - idle_parameters(frame, self.loss))
         return sample.replace(rows=sample.rows.replace(frame=frame), idle=idle)
 
     def magnitudes(self, x: Array) -> Array:

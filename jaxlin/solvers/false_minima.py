@@ -79,13 +79,16 @@ def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Ar
     """
     xp, sizes, value = namespace(point.x), _sizes(objective, point.x), objective.total(point)
     noise = np.random.default_rng(0).normal(size=(MAX_NUDGES + 1, RANDOM_PROBES, len(sizes)))
-    lines, reaches = sizes[None] * xp.asarray(noise)[nudges], xp.asarray([NUDGE])
+    lines, reaches = (
+        sizes[None] * xp.asarray(noise, sizes.dtype)[nudges],
+        xp.asarray([NUDGE], sizes.dtype),
+    )
     if not objective.is_convex:
         free = None if objective.nonsmooth is None else (point.x != 0) | (point.gradient == 0)
         inverse = objective.solving(_weakest, point, lines[0] / sizes**2, free)
         weakest = xp.nan_to_num(inverse / abs(inverse / sizes).max(), posinf=0, neginf=0)
-        lines, reaches = xp.concatenate([weakest[None], lines]), xp.asarray(REACHES)
-    lines = xp.concatenate([lines, -lines])
+        lines, reaches = xp.concatenate([weakest[None], lines]), xp.asarray(REACHES, sizes.dtype)
+    lines = objective.active(xp.concatenate([lines, -lines]))
 
     def probe(state: tuple[Exit, Array, Array]) -> tuple[Exit, Array, Array]:
         found, line, k = state
@@ -123,4 +126,4 @@ def nudged(objective: Objective, point: Point, nudges: Array) -> Array:
     """A random point nearby, from which to leave a saddle that no probe found the way out of."""
     noise = np.random.default_rng(1).normal(size=(MAX_NUDGES + 1, len(point.x)))
     move = NUDGE * _sizes(objective, point.x) * namespace(point.x).asarray(noise)[nudges]
-    return objective.feasible(point.x + move)
+    return objective.feasible(point.x + objective.active(move))

@@ -119,7 +119,9 @@ def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) ->
         suspect |= ~found.higher | (newton.softness < loosened(SOFT, point.x))
         # A step sees no curvature where the slope is exactly zero, if it is matrix-free or a bound
         # holds the parameter there.
-        suspect |= (newton.pivot == np.inf) | (point.gradient == 0).any()
+        suspect |= newton.pivot == np.inf
+        if objective.nonsmooth is not None:
+            suspect |= objective.active(1.0 * (point.gradient == 0)).any()
     found = unless_found(suspect, false_minima.all_round, nudges)
     return found._replace(higher=found.higher | objective.is_convex)
 

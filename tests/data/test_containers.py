@@ -30,7 +30,7 @@ def ranked(words, order):
 
 ORDERED = {
     "categorical": ranked,
-    "unranked series": lambda words, order: pd.Series(pd.Categorical(words, order)),
+    "series": lambda *given: pd.Series(ranked(*given)),
     "pandas frame": lambda *given: pd.DataFrame({"y": ranked(*given)}),
     "polars frame": lambda words, order: pl.DataFrame(
         {"y": pl.Series(words, dtype=pl.Enum(order))}
