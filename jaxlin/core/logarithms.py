@@ -4,7 +4,8 @@
 these quantities, and each is infinite in floating point long before its true value is large. Where
 a logarithm's argument is built from exponentials and positive constants by sums, products and
 quotients, the whole argument is evaluated as a logarithm instead. The mathematics is unchanged.
-JAX's ``logaddexp``, and so its ``softplus``, is also exchanged for one with quicker derivatives.
+JAX's ``logaddexp``, and so its ``softplus``, is also exchanged for one with quicker derivatives,
+and the same walk makes powers safe.
 """
 
 import functools
