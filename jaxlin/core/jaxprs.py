@@ -32,8 +32,13 @@ def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
         unchanged = _are_same([*params.values()], [*eqn.params.values()])
         return rewrite(eqn if unchanged else eqn.replace(params=params))
 
-    visited = [visit(eqn) for eqn in jaxpr.eqns]
-    return jaxpr if _are_same(visited, jaxpr.eqns) else jaxpr.replace(eqns=visited)
+    return mapped(jaxpr, visit)
+
+
+def mapped(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
+    """The same for the equations at its top level alone."""
+    eqns = [rewrite(eqn) for eqn in jaxpr.eqns]
+    return jaxpr if _are_same(eqns, jaxpr.eqns) else jaxpr.replace(eqns=eqns)
 
 
 def replaced(eqn: Any, jitted: Callable[..., Any], atoms: Sequence[Any]) -> Any:

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxlin.core.control import Array
-from jaxlin.core.jaxprs import is_defined_in, replaced
+from jaxlin.core.jaxprs import is_defined_in, mapped, replaced
 from jaxlin.core.powers import with_safe_powers
 from jaxlin.core.special import logaddexp, softplus
 
@@ -67,9 +67,7 @@ def _rewritten(jaxpr: Any) -> Any:
 
         return replaced(eqn, jax.jit(safe_log), atoms)
 
-    equations = [rewrite(eqn) for eqn in jaxpr.eqns]
-    unchanged = all(new is old for new, old in zip(equations, jaxpr.eqns, strict=True))
-    return with_safe_powers(jaxpr if unchanged else jaxpr.replace(eqns=equations))
+    return with_safe_powers(mapped(jaxpr, rewrite))
 
 
 def _is_jaxs(jaxpr: Any, name: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.core.control import Array
-from jaxlin.core.jaxprs import equations, replaced
+from jaxlin.core.jaxprs import equations, mapped, replaced
 
 PIECEWISE = {"max", "min", "clamp", "select_n"}
 
@@ -31,9 +31,7 @@ def with_safe_powers(jaxpr: Any) -> Any:
             return eqn
         return replaced(eqn, _SAFE[name], eqn.invars)
 
-    safe = [rewrite(eqn) for eqn in jaxpr.eqns]
-    unchanged = all(new is old for new, old in zip(safe, jaxpr.eqns, strict=True))
-    return jaxpr if unchanged else jaxpr.replace(eqns=safe)
+    return mapped(jaxpr, rewrite)
 
 
 def _is_whole(atom: Any) -> bool:
