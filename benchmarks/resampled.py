@@ -9,7 +9,7 @@ from benchmarks.contenders import Contender
 
 def draw_counts(n, draws):
     """Those of ``jl.bootstrap`` at seed 0. The peers are not charged for making them."""
-    from jaxlin.analysis.resampling import Resampling
+    from jaxlin.inference.resampling import Resampling
 
     return Resampling.of(0, n, np.arange(n), None).counts(0, draws).T
 

@@ -1,17 +1,16 @@
 """Linear models with any loss: write the loss, and JAX differentiates and solves it."""
 
 from jaxlin import closed_form
-from jaxlin.analysis.bootstrap import Bootstrap, bootstrap
 from jaxlin.analysis.check import check
 from jaxlin.analysis.compare import Comparison, compare
 from jaxlin.analysis.cross_validate import CrossValidation, cross_validate
-from jaxlin.analysis.infer import Inference, infer
 from jaxlin.analysis.path import Path, path
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
-from jaxlin.data.batches import Batches
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
-from jaxlin.fitting.results import Fit, Minimum
+from jaxlin.inference.bootstrap import Bootstrap, bootstrap
+from jaxlin.inference.infer import Inference, infer
+from jaxlin.inputs.batches import Batches
 from jaxlin.models.builtin import (
     cloglog,
     gamma,
@@ -33,9 +32,11 @@ from jaxlin.models.builtin import (
     student_t,
 )
 from jaxlin.models.loss import Loss, loss
-from jaxlin.models.model import Model
+from jaxlin.models.model import Model, Penalty
 from jaxlin.models.params import increasing, positive
-from jaxlin.models.penalties import Penalty, bounds, group_l1, l1, l2, penalty, tikhonov
+from jaxlin.models.penalties import bounds, group_l1, l1, l2, penalty, tikhonov
+from jaxlin.results.fits import Fit, Minimum
+from jaxlin.results.loading import load
 from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.lbfgs import LBFGS
@@ -43,7 +44,6 @@ from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import History
-from jaxlin.storage.files import load
 
 __all__ = [
     "LBFGS",

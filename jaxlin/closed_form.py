@@ -8,11 +8,11 @@ import scipy.linalg
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.core.arguments import number
-from jaxlin.data import checks
-from jaxlin.data.frames import Schema, read_training
-from jaxlin.data.labels import encode, read_labels
-from jaxlin.data.linear_predictor import linear_predictor
-from jaxlin.data.series import require_aligned
+from jaxlin.inputs import checks
+from jaxlin.inputs.frames import Schema, read_training
+from jaxlin.inputs.labels import encode, read_labels
+from jaxlin.inputs.linear_predictor import linear_predictor
+from jaxlin.inputs.series import require_aligned
 
 __all__ = ["Discriminant", "Regression", "lda", "ols", "ridge"]
 

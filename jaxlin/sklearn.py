@@ -16,14 +16,14 @@ except ImportError as error:
     ) from error
 
 from jaxlin.core.naming import Columns
-from jaxlin.data.checks import as_array, as_numbers, as_weights, live_rows, require_finite
-from jaxlin.data.labels import Labels, read_labels
-from jaxlin.data.series import columns_of, require_aligned
 from jaxlin.fitting.fit import fit
-from jaxlin.fitting.results import Fit
+from jaxlin.inputs.checks import as_array, as_numbers, as_weights, live_rows, require_finite
+from jaxlin.inputs.labels import Labels, read_labels
+from jaxlin.inputs.series import columns_of, require_aligned
 from jaxlin.models.builtin import softmax, squared_error
 from jaxlin.models.model import Model, ModelLike, as_model
 from jaxlin.models.penalties import l2
+from jaxlin.results.fits import Fit
 from jaxlin.solvers.base import Solver
 
 __all__ = ["Classifier", "Regressor"]

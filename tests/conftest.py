@@ -6,7 +6,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxlin.fitting import choice, quadratic
+from jaxlin.routes import choice, quadratic
 
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")

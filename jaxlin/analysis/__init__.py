@@ -1,1 +1,1 @@
-"""Tools built on the engine."""
+"""Paths, cross-validation, checks of a loss and races of solvers."""

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.analysis.check_penalty import about_penalty
+from jaxlin.autodiff.row_loss import stage_scalar
+from jaxlin.autodiff.staging import Staged
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record
-from jaxlin.core.staging import Staged
-from jaxlin.data.checks import require_finite
-from jaxlin.fitting.problem import Data
 from jaxlin.fitting.reading import read_problem
-from jaxlin.fitting.target import Target
+from jaxlin.inputs.checks import require_finite
 from jaxlin.models.model import ModelLike, as_model
-from jaxlin.objectives.row_loss import stage_scalar
+from jaxlin.problems.problem import Given
+from jaxlin.problems.target import Target
 
 TARGETS = 12
 DISTANCES = np.geomspace(1e-3, 2e3, 90)
@@ -67,7 +67,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     proof. Data that ``fit`` would refuse raise the same errors here.
     """
     model = as_model(model)
-    problem = read_problem(model, Data(X, y, None, None, intercept=True, standardize=False))[0]
+    problem = read_problem(model, Given(X, y, None, None, intercept=True, standardize=False))[0]
     require_finite("X", problem.X)
     loss, target = model.loss, problem.target
     if target.loss.separate:  # a penalty has tied the targets together

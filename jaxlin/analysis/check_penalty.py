@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
-from jaxlin.models.penalties import Custom, Penalty
+from jaxlin.models.model import Penalty
+from jaxlin.models.terms import Custom
 from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.objectives.shape import Shape
 from jaxlin.objectives.users_prox import INSTANT, UsersProx

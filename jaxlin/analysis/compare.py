@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.analysis import plot
-from jaxlin.analysis.tables import Table, Tabular
 from jaxlin.core.arguments import count
 from jaxlin.core.compiled import compiling_afresh
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning
-from jaxlin.data.batches import Batches
 from jaxlin.fitting.fit import fit
 from jaxlin.fitting.minimize import minimize
-from jaxlin.fitting.results import Outcome
+from jaxlin.inputs.batches import Batches
+from jaxlin.results.fits import Outcome
+from jaxlin.results.tables import Table, Tabular
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.optax import Optax
 

@@ -22,11 +22,11 @@ from jaxlin.core.record import Record
 from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_failure
-from jaxlin.fitting.problem import Data, Problem
 from jaxlin.fitting.reading import read_problem
-from jaxlin.fitting.results import Fit
-from jaxlin.fitting.strengths import Strengths, Table
 from jaxlin.models.model import ModelLike, as_model
+from jaxlin.problems.problem import Given, Problem
+from jaxlin.results.fits import Fit
+from jaxlin.routes.strengths import PathFits, Strengths
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
@@ -142,7 +142,7 @@ def cross_validate(
             unless all that is amiss is a learned parameter at its limit.
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
-    data = Data(X, y, weights, offset, intercept, standardize)
+    data = Given(X, y, weights, offset, intercept, standardize)
     data.require_aligned(groups=groups, folds=folds)
     problem, schema, predictor = read_problem(model, data)
     scorer = Scorer(problem, predictor, metric, response)
@@ -153,7 +153,7 @@ def cross_validate(
         require_leave_one_out(problem)
     splits = [] if alo else read_folds(folds, seed, groups, problem, X, y)
 
-    def refit(fold: Problem, lams: Array) -> Table:
+    def refit(fold: Problem, lams: Array) -> PathFits:
         own = Strengths(fold, solver, request)
         return own.expanded(own.solve(lams, bar, default_grid=lambdas is None))
 
@@ -181,23 +181,23 @@ def cross_validate(
     return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
 
 
-def _usable(table: Table) -> Array:
+def _usable(table: PathFits) -> Array:
     at_limit = [answer is not None and answer.is_at_limit for answer in table.answers]
     return (table.status == Status.CONVERGED.value) | at_limit
 
 
-def _richest(table: Table) -> int:
+def _richest(table: PathFits) -> int:
     """The fit with the largest coefficients, of those that converged if any did."""
     sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2)))
     return int(np.where(table.status == table.status.min(), sizes, -1).argmax())
 
 
-def _saturated(problem: Problem, table: Table, rows: Array) -> Saturated:
+def _saturated(problem: Problem, table: PathFits, rows: Array) -> Saturated:
     moves = table.intercept[_richest(table), math.prod(problem.target.outputs) :]
     return saturated(problem.target, rows, moves)
 
 
-def _is_reward(scorer: Scorer, problem: Problem, table: Table, scores: Array) -> bool:
+def _is_reward(scorer: Scorer, problem: Problem, table: PathFits, scores: Array) -> bool:
     rows, k = problem.live, _richest(table)
     fitted = problem.etas(table.coef[k], table.intercept[k])[rows].T
     reward = scorer.is_reward(_saturated(problem, table, rows).eta, fitted, rows)
@@ -213,14 +213,14 @@ def _over_folds(
     problem: Problem,
     folds: list[Fold],
     lams: Array,
-    refit: Callable[[Problem, Array], Table],
+    refit: Callable[[Problem, Array], PathFits],
     scorer: Scorer,
     floors: Array,
 ) -> _Scores:
     """A fold is a set of weights, so X is not copied for it."""
     weights = scorer.weights(np.arange(len(problem.X)))
 
-    def fitted(fold: Fold) -> Table:
+    def fitted(fold: Fold) -> PathFits:
         own = weights * np.bincount(fold.train, minlength=len(weights))
         return refit(problem._replace(weights=own), lams * (own.sum() / weights.sum()))
 
@@ -259,7 +259,7 @@ def _over_folds(
     return _Scores(*_mean_and_se(scores.T, floors, sizes), converged, usable)
 
 
-def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Array:
+def _held_out(problem: Problem, table: PathFits, test: Array, scorer: Scorer) -> Array:
     used = np.flatnonzero(table.coef.any(axis=(0, 1)))
     X, outputs = problem.X[np.ix_(test, used)], table.coef.shape[1]
     step, scores = max(1, ETA_ELEMENTS // (len(test) * outputs)), []
@@ -276,7 +276,7 @@ def _held_out(problem: Problem, table: Table, test: Array, scorer: Scorer) -> Ar
 def _leave_one_out(
     problem: Problem,
     lams: Array,
-    table: Table,
+    table: PathFits,
     scorer: Scorer,
     floors: Array,
     seed: int,

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
-from jaxlin.data.labels import distinct, read_labels
-from jaxlin.data.series import columns_of, is_native_frame
-from jaxlin.data.text import require_one_spelling
-from jaxlin.fitting.problem import Problem
+from jaxlin.inputs.labels import distinct, read_labels
+from jaxlin.inputs.series import columns_of, is_native_frame
+from jaxlin.inputs.text import require_one_spelling
+from jaxlin.problems.problem import Problem
 
 
 class Fold(NamedTuple):

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import Array
-from jaxlin.fitting import choice
-from jaxlin.fitting.problem import Problem
-from jaxlin.fitting.selection import Selection
-from jaxlin.models.penalties import Custom
+from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
+from jaxlin.problems.problem import Problem
+from jaxlin.routes import choice
 
 PENCIL_RANGE = 1e4  # a basis loses this factor in precision at a strength this far from its own
 
@@ -79,7 +79,7 @@ class _Pencil:
         hessian = objective.gram(curvatures) + lam * penalty
         root = inverse_root(hessian, np.ones(len(hessian), bool))[0]
         self.lam, (self._rates, vectors) = lam, np.linalg.eigh(root @ penalty @ root.T)
-        self._squares = objective.columns.times(vectors.T @ root)
+        self._squares = objective.columns.matvec(vectors.T @ root)
         self._squares **= 2
 
     def leverage(self, lam: float) -> Array:

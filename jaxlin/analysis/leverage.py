@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from jaxlin.core.control import TINY, Array
 from jaxlin.objectives.restricted import Restricted
-from jaxlin.solvers.cholesky import DAMPING, factorise
+from jaxlin.steps.cholesky import DAMPING, factorise
 
 PANEL_ELEMENTS = 2**20
 INTERPOLATED = 1e-8  # a row whose leverage is this near 1 has no step to be left out by

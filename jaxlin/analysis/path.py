@@ -16,16 +16,16 @@ from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
-from jaxlin.data.checks import as_numbers
-from jaxlin.data.frames import Schema, column_keys, feature_names
-from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
-from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Data, Problem
 from jaxlin.fitting.reading import read_problem
-from jaxlin.fitting.results import Fit
-from jaxlin.fitting.strengths import Strengths, Table
+from jaxlin.inputs.checks import as_numbers
+from jaxlin.inputs.frames import Schema, column_keys, feature_names
 from jaxlin.models.model import Model, ModelLike, as_model
+from jaxlin.problems.problem import Given, Problem
+from jaxlin.results.fits import Fit
+from jaxlin.results.prediction import Response
+from jaxlin.routes import choice
+from jaxlin.routes.strengths import PathFits, Strengths
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
@@ -170,7 +170,7 @@ def path(
     """
     model = as_model(model)
     problem, schema, response = read_problem(
-        model, Data(X, y, weights, offset, intercept, standardize)
+        model, Given(X, y, weights, offset, intercept, standardize)
     )
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, Request(tol, max_iter, False, progress))
@@ -211,7 +211,7 @@ def read_lambdas(strengths: Strengths, lambdas: Any, n_lambdas: int, min_ratio: 
 def path_of(
     strengths: Strengths,
     lams: Array,
-    table: Table,
+    table: PathFits,
     model: Model,
     schema: Schema,
     response: Response,

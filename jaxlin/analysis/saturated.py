@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlin.autodiff.by_row import slopes_at
+from jaxlin.autodiff.landscape import is_least_at_target
+from jaxlin.autodiff.row_loss import RowLoss
+from jaxlin.autodiff.row_minima import row_minima
 from jaxlin.core.control import Array
-from jaxlin.fitting.target import Target
-from jaxlin.objectives.by_row import slopes_at
-from jaxlin.objectives.landscape import is_least_at_target
-from jaxlin.objectives.row_loss import RowLoss
-from jaxlin.objectives.row_minima import row_minima
+from jaxlin.problems.target import Target
 
 NEARLY = 1e-6  # of what a row could gain, which it leaves where its best eta is infinite
 RETREATS = 0.7 ** np.arange(1, 25)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.core.control import Array
-from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Problem
-from jaxlin.objectives.by_row import slopes_at
+from jaxlin.problems.problem import Problem
+from jaxlin.results.prediction import Response
 
 RESPONSES = "predict", "predict_proba", "decision_function"
 UNDEFINED = ValueError, ArithmeticError  # as a deviance raises for a negative prediction

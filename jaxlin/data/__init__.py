@@ -1,1 +1,1 @@
-"""Checked input, and sums over its rows."""
+"""Placement: where the rows live, and sums over them."""

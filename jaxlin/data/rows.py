@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import call, launch, to_host
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
 from jaxlin.core.threads import share
-from jaxlin.data.block import Block, Frame
-from jaxlin.data.matrix import Matrix, Tile, aligned
+from jaxlin.matrices.block import Block, Scaling
+from jaxlin.matrices.tiles import Tile, Tiles
 
 GATHER_ROWS = 6000  # a larger sample is read in place, in runs of a few hundred rows
 SAMPLE_RUN = 8  # neighbouring rows of a column-major X share a cache line
@@ -57,7 +58,7 @@ class Chunk(Record):
 
     tile: Tile
     observed: Observed
-    frame: Frame
+    scaling: Scaling
     bounds: Array
     """The first row, the row to stop at, and the distance between the runs that are read."""
     unit: int = static()
@@ -79,7 +80,7 @@ class Chunk(Record):
         live = (rows >= start) & (rows < self.bounds[1])
         if observed.weights is not None:
             live &= (observed.weights > 0).reshape(size, -1).any(axis=1)
-        return Batch(self.frame.design(self.tile.read(first, size), live), observed, live)
+        return Batch(self.scaling.design(self.tile.read(first, size), live), observed, live)
 
     def _total(self, summand: Summand, size: int) -> Any:
         def part(start: Array) -> Any:
@@ -108,10 +109,10 @@ class Whole(Record):
     """All the rows as one batch. With no loop over blocks, reverse mode can pass through a sum."""
 
     batch: Batch
-    frame: Frame
+    scaling: Scaling
 
     @staticmethod
-    def of(X: Array, observed: Observed, frame: Frame, live: Array) -> "Whole":
+    def of(X: Array, observed: Observed, scaling: Scaling, live: Array) -> "Whole":
         """Dead rows take the values of a live one, since a NaN there would reach derivatives."""
 
         def filled(values: Array) -> Array:
@@ -120,7 +121,7 @@ class Whole(Record):
             )
 
         raw = Block(jnp.where(live[None], X.T, 0.0), row_axis=1)
-        return Whole(Batch(frame.design(raw, live), observed.map(filled), live), frame)
+        return Whole(Batch(scaling.design(raw, live), observed.map(filled), live), scaling)
 
     def total(self, summand: Summand, *, gram: bool = False) -> Any:
         return summand(self.batch)
@@ -129,7 +130,7 @@ class Whole(Record):
 class HostRows(Record):
     """Rows that are summed from the host, by launching one program for each chunk."""
 
-    frame: Frame
+    scaling: Scaling
 
     def __len__(self) -> int:
         """How many rows are read."""
@@ -155,14 +156,14 @@ class HostRows(Record):
 class Rows(HostRows):
     """An array in memory."""
 
-    matrix: Matrix
+    matrix: Tiles
     observed: Observed
     """Aligned, and long enough for any tile to take its whole share."""
     stride: int = 1
     """Only one run of rows in this many is read."""
 
     @staticmethod
-    def of(matrix: Matrix, observed: Observed, frame: Frame) -> "Rows":
+    def of(matrix: Tiles, observed: Observed, scaling: Scaling) -> "Rows":
         n = len(matrix.X)
         length = matrix.capacity + (0 if n <= matrix.capacity else n)
 
@@ -172,7 +173,7 @@ class Rows(HostRows):
             buffer[n : n + matrix.unit] = values[0]  # a loss never sees uninitialised memory
             return buffer
 
-        return Rows(frame, matrix, observed.map(padded))
+        return Rows(scaling, matrix, observed.map(padded))
 
     def __len__(self) -> int:
         periods, rest = divmod(len(self.matrix.X), self.stride * self.matrix.unit)
@@ -183,8 +184,8 @@ class Rows(HostRows):
         if size > min(self.matrix.capacity, GATHER_ROWS, len(X) // 2):
             return self.replace(stride=max(1, round(len(X) / size)))
         index = sample_index(len(X), size)
-        matrix = Matrix(np.ascontiguousarray(X[index]), compact=False)
-        return Rows.of(matrix, self.observed.map(lambda values: values[index]), self.frame)
+        matrix = Tiles(np.ascontiguousarray(X[index]), compact=False)
+        return Rows.of(matrix, self.observed.map(lambda values: values[index]), self.scaling)
 
     def chunks(self) -> Iterator[Chunk]:
         return self._chunks(0, len(self.matrix.X))
@@ -211,7 +212,7 @@ class Rows(HostRows):
                 own = slice(origin, origin + tile.rows)
                 observed = Observed(*(a if a is None else a[own] for a in self.observed))
                 bounds = np.array([low - origin, high - origin, period])
-                yield Chunk(tile, observed, self.frame, bounds, matrix.unit, matrix.block_rows)
+                yield Chunk(tile, observed, self.scaling, bounds, matrix.unit, matrix.block_rows)
 
 
 def add_up(launched: Iterable[Any]) -> Any:

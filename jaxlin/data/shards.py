@@ -11,15 +11,16 @@ from jax.tree_util import Partial
 
 from jaxlin.core.compiled import call, to_host
 from jaxlin.core.control import Array
-from jaxlin.data.batches import Part
-from jaxlin.data.block import Frame
-from jaxlin.data.checks import as_array, as_weights, live_rows, require_finite
-from jaxlin.data.columns import column_sums, exact_moments, moments_from_sums
-from jaxlin.data.frames import as_table, frame_levels, is_frame, numeric
+from jaxlin.data.columns import column_sums, moments_from_sums
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.matrix import BLOCK_ELEMENTS, GRAM_ROWS, Tile
 from jaxlin.data.rows import Chunk, Observed, Summand, add_up
 from jaxlin.data.source import Source, Tally, scaled
+from jaxlin.inputs.batches import Part
+from jaxlin.inputs.checks import as_array, as_weights, live_rows, require_finite
+from jaxlin.inputs.frames import as_table, frame_levels, is_frame, numeric
+from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.moments import exact_moments
+from jaxlin.matrices.tiles import BLOCK_ELEMENTS, GRAM_ROWS, Tile
 from jaxlin.models.loss import Loss
 
 # A block on an accelerator has to hide the time that launching its kernels takes.
@@ -94,8 +95,8 @@ class Shards(Source):
             return Tally(len(X), 0.0, 0.0, np.zeros(X.shape[1]), np.zeros(X.shape[1]))
         rough = exact_moments(few, slice(None), None)
 
-        def sums(frame: Frame) -> Any:
-            chunk = _chunk(X, Observed(None, weights, None), frame, 1)
+        def sums(scaling: Scaling) -> Any:
+            chunk = _chunk(X, Observed(None, weights, None), scaling, 1)
             return to_host(chunk.launch(Partial(column_sums), gram=False))
 
         mean, sd, _ = moments_from_sums(rough, sums)
@@ -120,20 +121,20 @@ class Shards(Source):
                     own = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), own)
                 self._resident.append((len(X), *jax.device_put(own, X.device)))
 
-    def total(self, summand: Summand, frame: Frame, gram: bool, share: float) -> Any:
-        chunks = list(self._chunks(frame, max(1, round(1 / share))))
+    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
+        chunks = list(self._chunks(scaling, max(1, round(1 / share))))
         launched = [chunk.launch(summand, gram) for chunk in chunks]  # the devices work at once
         return add_up(
             scaled(to_host(result), 1 if share == 1 else share / _share_read(chunk))
             for chunk, result in zip(chunks, launched, strict=True)
         )
 
-    def chunks(self, frame: Frame) -> Iterator[Chunk]:
-        return self._chunks(frame, 1)
+    def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
+        return self._chunks(scaling, 1)
 
-    def _chunks(self, frame: Frame, stride: int) -> Iterator[Chunk]:
+    def _chunks(self, scaling: Scaling, stride: int) -> Iterator[Chunk]:
         for n, X, observed in self._resident:
-            chunk = _chunk(X, observed, frame, stride)
+            chunk = _chunk(X, observed, scaling, stride)
             yield chunk.replace(bounds=np.array([0, n, chunk.bounds[2]]))
 
     def panels(self) -> Iterator[tuple[Array, Array | None]]:
@@ -182,13 +183,13 @@ def _take(X: Array, rows: Array) -> Array:
     return X[rows].astype(float)
 
 
-def _chunk(X: Array, observed: Observed, frame: Frame, stride: int) -> Chunk:
+def _chunk(X: Array, observed: Observed, scaling: Scaling, stride: int) -> Chunk:
     n, p = X.shape
     elements = ACCELERATOR_ELEMENTS if is_accelerated([X.device]) else BLOCK_ELEMENTS
     block = min(n, max(16, elements // max(p, 1)))
     unit = block * max(1, min(n, GRAM_ROWS) // block)
     tile = Tile(X, np.int64(0), n, p, as_given=True)
-    return Chunk(tile, observed, frame, np.array([0, n, stride * unit]), unit, block)
+    return Chunk(tile, observed, scaling, np.array([0, n, stride * unit]), unit, block)
 
 
 def _share_read(chunk: Chunk) -> float:

@@ -8,9 +8,10 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxlin.core.control import Array
-from jaxlin.data.batches import Part
-from jaxlin.data.block import Block, Frame
-from jaxlin.data.checks import (
+from jaxlin.data.hosts import Hosts
+from jaxlin.data.rows import Batch, Chunk, HostRows, Observed, Summand
+from jaxlin.inputs.batches import Part
+from jaxlin.inputs.checks import (
     as_numbers,
     as_weights,
     live_rows,
@@ -18,11 +19,10 @@ from jaxlin.data.checks import (
     require_finite,
     require_within,
 )
-from jaxlin.data.frames import Schema
-from jaxlin.data.hosts import Hosts
-from jaxlin.data.labels import LabelBook, read_labels, require_labels
-from jaxlin.data.rows import Batch, Chunk, HostRows, Observed, Summand
-from jaxlin.data.series import column_names, require_aligned, require_same_columns
+from jaxlin.inputs.frames import Schema
+from jaxlin.inputs.labels import LabelBook, read_labels, require_labels
+from jaxlin.inputs.series import column_names, require_aligned, require_same_columns
+from jaxlin.matrices.block import Block, Scaling
 from jaxlin.models.loss import Loss
 
 
@@ -80,11 +80,11 @@ class Source:
         """Say how y and the offset become what the loss takes."""
         raise NotImplementedError
 
-    def total(self, summand: Summand, frame: Frame, gram: bool, share: float) -> Any:
+    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
         """An estimate of ``share`` times the sum, from about that share of the rows."""
         raise NotImplementedError
 
-    def chunks(self, frame: Frame) -> Iterator[Chunk]:
+    def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
         raise NotImplementedError
 
     def panels(self) -> Iterator[tuple[Array, Array | None]]:
@@ -123,8 +123,8 @@ class SourceRows(HostRows):
 
     source: Source
     n: int
-    rotation: tuple[Frame, Array] | None
-    """If the solver's columns are combinations: the frame of X's own, and the combinations."""
+    rotation: tuple[Scaling, Array] | None
+    """If the solver's columns are combinations: the scaling of X's own, and the combinations."""
     share: float = 1.0
 
     def __len__(self) -> int:
@@ -138,14 +138,14 @@ class SourceRows(HostRows):
         return self if size > self.at_hand else self.replace(share=size / self.n)
 
     def total(self, summand: Summand, *, gram: bool = False) -> Any:
-        frame = self.frame
+        scaling = self.scaling
         if self.rotation is not None:
-            frame, summand = self.rotation[0], Partial(_rotated, self.rotation[1], summand)
-        return self.source.hosts.sum(self.source.total(summand, frame, gram, self.share))
+            scaling, summand = self.rotation[0], Partial(_rotated, self.rotation[1], summand)
+        return self.source.hosts.sum(self.source.total(summand, scaling, gram, self.share))
 
     def chunks(self) -> Iterator[Chunk]:
-        return self.source.chunks(self.frame)
+        return self.source.chunks(self.scaling)
 
 
 def _rotated(basis: Array, summand: Summand, batch: Batch) -> Any:
-    return summand(batch._replace(design=Block(batch.design.times(basis.T), row_axis=1)))
+    return summand(batch._replace(design=Block(batch.design.matvec(basis.T), row_axis=1)))

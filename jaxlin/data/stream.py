@@ -9,16 +9,16 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
-from jaxlin.data.batches import Batches, Part
-from jaxlin.data.block import Frame
-from jaxlin.data.checks import as_weights, live_rows, require_finite
 from jaxlin.data.columns import column_moments
 from jaxlin.data.fingerprint import fingerprint
-from jaxlin.data.frames import as_table, frame_levels, is_frame, merged_levels, numeric
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.matrix import Matrix, viewed_rows
 from jaxlin.data.rows import Chunk, Observed, Rows, Summand, add_up
 from jaxlin.data.source import Source, Tally, scaled
+from jaxlin.inputs.batches import Batches, Part
+from jaxlin.inputs.checks import as_weights, live_rows, require_finite
+from jaxlin.inputs.frames import as_table, frame_levels, is_frame, merged_levels, numeric
+from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.tiles import Tiles, viewed_rows
 from jaxlin.models.loss import Loss
 
 # The first pass keeps a random sample, which gives the start and steers without further passes.
@@ -59,7 +59,7 @@ class Stream(Source):
     def survey(self) -> Tally:
         tally, rng = None, np.random.default_rng(0)
         for X, observed in self._pass():
-            mean, sd, _ = column_moments(Matrix(X, compact=False), observed.weights, exact=True)
+            mean, sd, _ = column_moments(Tiles(X, compact=False), observed.weights, exact=True)
             own = Tally.of(len(X), observed.weights, mean, sd)
             if tally is None:
                 p = max(X.shape[1], 1)
@@ -87,25 +87,25 @@ class Stream(Source):
     def settle(self, finish: Callable[[Observed], Observed]) -> None:
         self._finish = finish
 
-    def total(self, summand: Summand, frame: Frame, gram: bool, share: float) -> Any:
+    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
         if share == 1 and not (gram and self.at_hand == self._n):
-            return add_up(rows.total(summand, gram=gram) for rows in self._rows(frame))
+            return add_up(rows.total(summand, gram=gram) for rows in self._rows(scaling))
         X, observed = self.sample(self._n)
-        rows = Rows.of(Matrix(X, compact=False), self._finish(observed), frame)
+        rows = Rows.of(Tiles(X, compact=False), self._finish(observed), scaling)
         if share * self._n < 0.7 * len(rows):
             rows = rows.sample(round(share * self._n))
         return scaled(rows.total(summand, gram=gram), share * self._n / len(rows))
 
-    def chunks(self, frame: Frame) -> Iterator[Chunk]:
-        for rows in self._rows(frame):
+    def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
+        for rows in self._rows(scaling):
             yield from rows.chunks()
 
     def panels(self) -> Iterator[tuple[Array, Array | None]]:
         return ((X, observed.weights) for X, observed in self._pass())
 
-    def _rows(self, frame: Frame) -> Iterator[Rows]:
+    def _rows(self, scaling: Scaling) -> Iterator[Rows]:
         for X, observed in self._pass():
-            yield Rows.of(Matrix(X, compact=False), self._finish(observed), frame)
+            yield Rows.of(Tiles(X, compact=False), self._finish(observed), scaling)
 
     def _pass(self) -> Iterator[tuple[Array, Observed]]:
         """The buffer each time it fills. Rows unlike the first pass's end in an error."""

@@ -1,1 +1,1 @@
-"""The entry points, and what they return."""
+"""The entry points ``fit`` and ``minimize``, on the host or in a caller's trace."""

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
-from jaxlin.fitting.one_target import Fitted
-from jaxlin.fitting.routes import Answer
+from jaxlin.routes.one_target import Fitted
+from jaxlin.routes.run import Answer
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.solve import Options, Solution
+from jaxlin.steps.cholesky import SINGULAR
 
 MAX_NAMED = 10
 UNBOUNDED = 1e15  # no objective that levels off lies this far below zero

@@ -7,20 +7,19 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import TracedError, count, require_concrete
-from jaxlin.data.batches import Batches
-from jaxlin.data.frames import Schema
-from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import warn_of
 from jaxlin.fitting.from_source import NeedsArray, as_source, can_be_array, fit_source
-from jaxlin.fitting.many_starts import Scatter, robust_start
-from jaxlin.fitting.prediction import Response
-from jaxlin.fitting.problem import Data, Problem
-from jaxlin.fitting.reading import read_problem
-from jaxlin.fitting.results import Fit, with_minima
-from jaxlin.fitting.routes import Answer, solve_problem
-from jaxlin.fitting.starts import read_start
+from jaxlin.fitting.reading import read_problem, read_start
 from jaxlin.fitting.traced_fit import traced_fit
+from jaxlin.inputs.batches import Batches
+from jaxlin.inputs.frames import Schema
 from jaxlin.models.model import Model, ModelLike, as_model
+from jaxlin.problems.problem import Given, Problem
+from jaxlin.results.fits import Fit, with_minima
+from jaxlin.results.prediction import Response
+from jaxlin.routes import choice
+from jaxlin.routes.many_starts import Scatter, robust_start
+from jaxlin.routes.run import Answer, solve_problem
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
@@ -82,7 +81,7 @@ def fit(
         ConvergenceWarning: if the result is not a certified minimum.
         RankWarning: if the columns are dependent, so that the minimiser is not unique.
     """
-    model, data = as_model(model), Data(X, y, weights, offset, intercept, standardize)
+    model, data = as_model(model), Given(X, y, weights, offset, intercept, standardize)
     request = Request(tol, max_iter, history, progress)
     if n_classes is not None:
         n_classes = count("n_classes", n_classes, least=2)
@@ -109,7 +108,7 @@ def fit(
 
 def _fit_concrete(
     model: Model,
-    data: Data,
+    data: Given,
     mesh: Mesh | None,
     solver: Solver | None,
     request: Request,

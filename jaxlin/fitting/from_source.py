@@ -6,31 +6,32 @@ import jax
 import numpy as np
 import scipy.linalg
 
+from jaxlin.autodiff.row_loss import RowLoss
+from jaxlin.coordinates.design import Design, prefers_dense
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.status import Status
-from jaxlin.data.batches import Batches, Mapped, Part
-from jaxlin.data.columns import SAMPLE_ROWS, Moments, rare_columns, robust_centre
-from jaxlin.data.dependence import triangular_factor
-from jaxlin.data.matrix import Matrix
+from jaxlin.data.columns import SAMPLE_ROWS
 from jaxlin.data.shards import Shards, is_accelerated, is_on_devices
 from jaxlin.data.source import Source, SourceRows, Tally
 from jaxlin.data.stream import Stream
-from jaxlin.fitting import choice
-from jaxlin.fitting.census import Census, take_census
-from jaxlin.fitting.design import Design, prefers_dense
-from jaxlin.fitting.many_starts import needs_robust_start, robust_start
-from jaxlin.fitting.one_target import fit_target
-from jaxlin.fitting.plateaus import is_on_plateau
-from jaxlin.fitting.problem import Data
-from jaxlin.fitting.results import Fit
-from jaxlin.fitting.routes import Answer, is_collapsed, may_collapse, solve_problem
-from jaxlin.fitting.starts import read_start
-from jaxlin.models.model import Model
-from jaxlin.models.penalties import Penalty
+from jaxlin.fitting.reading import read_start
+from jaxlin.inputs.batches import Batches, Mapped, Part
+from jaxlin.matrices.dependence import triangular_factor
+from jaxlin.matrices.moments import Moments, rare_columns, robust_centre
+from jaxlin.matrices.tiles import Tiles
+from jaxlin.models.model import Model, Penalty
 from jaxlin.objectives.linear import LinearObjective
-from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.problems.census import Census, take_census
+from jaxlin.problems.problem import Given
+from jaxlin.results.fits import Fit
+from jaxlin.results.prediction import Response
+from jaxlin.routes import choice
+from jaxlin.routes.many_starts import needs_robust_start, robust_start
+from jaxlin.routes.one_target import fit_target
+from jaxlin.routes.plateaus import is_on_plateau
+from jaxlin.routes.run import Answer, is_collapsed, may_collapse, solve_problem
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.sampled_newton import SampledNewton
 from jaxlin.solvers.solve import Request
@@ -45,7 +46,7 @@ class NeedsArray(ValueError):
 
 
 def as_source(
-    model: Model, data: Data, mesh: Any, solver: Solver | None, progress: bool | None
+    model: Model, data: Given, mesh: Any, solver: Solver | None, progress: bool | None
 ) -> Source | None:
     """None if the data are best read as one array on the host."""
     X, given = data.X, Part(*data[:4])
@@ -65,7 +66,7 @@ def as_source(
     return Stream(Mapped(given), model.loss, progress) if streams else None
 
 
-def can_be_array(data: Data, mesh: Any) -> bool:
+def can_be_array(data: Given, mesh: Any) -> bool:
     local = getattr(data.X, "is_fully_addressable", True)
     return local and mesh is None and not isinstance(data.X, Batches)
 
@@ -79,7 +80,7 @@ class SourceDesign(Design):
     @staticmethod
     def of_census(source: Source, census: Census, centre: Array, rare: Array) -> "SourceDesign":
         problem, tally = census.problem, census.tally
-        matrix = Matrix(np.ascontiguousarray(problem.X), compact=False)
+        matrix = Tiles(np.ascontiguousarray(problem.X), compact=False)
         own: dict[str, Any] = {"matrix": matrix, "weights": None, "n": tally.n, "rare": rare}
         own |= {"total": tally.weight, "source": source, "tally": tally}
         model = problem.penalty, problem.shape, problem.standardize
@@ -94,10 +95,10 @@ class SourceDesign(Design):
     def objective(self, loss: RowLoss, y: Array, offset: Array | None) -> LinearObjective:
         objective, rotation = super().objective(loss, y, offset), None
         if self.basis is not None:
-            rotation = self.frame, scipy.linalg.block_diag(self.basis, np.eye(int(self.ones)))
+            rotation = self.scaling, scipy.linalg.block_diag(self.basis, np.eye(int(self.ones)))
         tally: Tally = self.tally
         return objective.replace(
-            rows=SourceRows(objective.rows.frame, self.source, self.n, rotation),
+            rows=SourceRows(objective.rows.scaling, self.source, self.n, rotation),
             unevenness=tally.n * tally.squared_weight / tally.weight**2,
         )
 
@@ -105,7 +106,7 @@ class SourceDesign(Design):
 def fit_source(
     model: Model,
     source: Source,
-    data: Data,
+    data: Given,
     named: Solver | None,
     request: Request,
     init: Any,
@@ -134,7 +135,8 @@ def fit_source(
             if hosts.sum(np.array(1.0 * (len(sample.X) and is_on_plateau(sample, fitted)))):
                 fitted = fitted._replace(solution=fitted.solution.on_plateau())
     answer = Answer.of([fitted], solver, options, target.learned)
-    return answer.result(target, model, source.schema, census.response), answer
+    response = Response.of(model.loss, census.target, problem.offset is not None)
+    return answer.result(target, model, source.schema, response), answer
 
 
 def _solver(source: Source, census: Census, named: Solver | None) -> Solver:

@@ -14,10 +14,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
+from jaxlin.autodiff.by_row import off_zero
 from jaxlin.core.control import EPSILON, Array, loosened
 from jaxlin.core.devices import full_precision, unbatched
 from jaxlin.objectives.base import Objective
-from jaxlin.objectives.chain_rule import off_zero
 
 DAMPING = 4  # rounding errors, which keep the system solvable for dependent columns
 CG_TOLERANCE = 1e-12

@@ -7,24 +7,24 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlin.autodiff.row_loss import stage_function
+from jaxlin.autodiff.staging import Staged
 from jaxlin.core.arguments import TracedError, count, require_concrete
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.devices import beside
-from jaxlin.core.staging import Staged
 from jaxlin.core.status import ConvergenceWarning, Status
-from jaxlin.data.checks import as_numbers
-from jaxlin.data.placeholders import placeholder
-from jaxlin.fitting import choice
 from jaxlin.fitting.diagnosis import explain
 from jaxlin.fitting.implicit import minimiser
-from jaxlin.fitting.many_starts import SPREADS
-from jaxlin.fitting.results import Minimum, with_minima
-from jaxlin.models.penalties import Penalty
+from jaxlin.inputs.checks import as_numbers
+from jaxlin.inputs.placeholders import placeholder
+from jaxlin.models.model import Penalty
 from jaxlin.objectives.function import FunctionObjective, Layout
 from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
-from jaxlin.objectives.row_loss import stage_function
 from jaxlin.objectives.shape import Shape
+from jaxlin.results.fits import Minimum, with_minima
+from jaxlin.routes import choice
+from jaxlin.routes.many_starts import SPREADS
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Options, Request, Solution, solve, solve_in_trace
 

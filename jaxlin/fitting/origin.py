@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlin.autodiff.by_row import slopes_at
+from jaxlin.autodiff.row_loss import telling_rows
+from jaxlin.autodiff.staging import stand_in
 from jaxlin.core.control import Array, namespace
-from jaxlin.core.staging import stand_in
-from jaxlin.data.columns import robust_centre
-from jaxlin.fitting.problem import Problem
-from jaxlin.models.penalties import Bounds
-from jaxlin.objectives.by_row import slopes_at
-from jaxlin.objectives.row_loss import telling_rows
+from jaxlin.matrices.moments import robust_centre
+from jaxlin.models.terms import Bounds
+from jaxlin.problems.problem import Problem
 
 FAR = 100  # standard deviations from zero, at which y would lose two of float32's seven digits
 LOST = 1e-5  # a column that varies by less than this share of its mean keeps under two digits

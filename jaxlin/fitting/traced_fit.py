@@ -11,30 +11,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.landscape import is_least_at_target
+from jaxlin.autodiff.staging import stand_in
+from jaxlin.coordinates.flat_directions import with_flat_directions_fixed
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import Array, is_traced
 from jaxlin.core.devices import sharded_automatically
 from jaxlin.core.record import Record, static
-from jaxlin.core.staging import stand_in
 from jaxlin.core.status import Status
-from jaxlin.data.checks import as_offset, live_rows, require_finite
-from jaxlin.data.placeholders import actual, holds_tracers, placeholder
 from jaxlin.data.rows import Observed
-from jaxlin.fitting import choice
-from jaxlin.fitting.flat_directions import with_flat_directions_fixed
-from jaxlin.fitting.many_starts import needs_robust_start
 from jaxlin.fitting.origin import centred
-from jaxlin.fitting.problem import Data, Problem, read_unchecked
-from jaxlin.fitting.results import Fit
-from jaxlin.fitting.starts import read_start
-from jaxlin.fitting.target import are_indices
+from jaxlin.fitting.reading import read_start, read_unchecked
 from jaxlin.fitting.traced_solve import MAX_WHITENED, Job, Traced, solve_job
+from jaxlin.inputs.checks import as_offset, live_rows, require_finite
+from jaxlin.inputs.placeholders import actual, holds_tracers, placeholder
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Model
-from jaxlin.models.penalties import L2, Custom
-from jaxlin.objectives.landscape import is_least_at_target
+from jaxlin.models.terms import L2, Custom
 from jaxlin.objectives.penalty_parts import staged_penalty
+from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.target import are_indices
+from jaxlin.results.fits import Fit
+from jaxlin.routes import choice
+from jaxlin.routes.many_starts import needs_robust_start
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Ending, Request
 
@@ -52,7 +52,7 @@ class _Rules(Record):
 
 def traced_fit(
     model: Model,
-    data: Data,
+    data: Given,
     solver: Solver | None,
     init: Any,
     request: Request,
@@ -61,7 +61,7 @@ def traced_fit(
     X, y, weights, offset, intercept, standardize, _ = data
     known = placeholder(X), _placeholder_y(model.loss, y, n_classes), placeholder(weights)
     problem, schema, response = read_unchecked(
-        model, Data(*known, placeholder(offset), intercept, standardize, "a traced fit")
+        model, Given(*known, placeholder(offset), intercept, standardize, "a traced fit")
     )
     require_finite("X", problem.X, problem.weights)
     target, shape, coding = problem.target, problem.shape, response.coding

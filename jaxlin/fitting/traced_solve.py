@@ -6,26 +6,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.row_loss import RowLoss
+from jaxlin.autodiff.row_minima import row_minima
+from jaxlin.coordinates.design import prefers_dense
+from jaxlin.coordinates.scaling import Coordinates
+from jaxlin.coordinates.whitening import Whitened, Whitening
 from jaxlin.core.control import Array, loosened
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
-from jaxlin.data.columns import traced_moments
 from jaxlin.data.rows import Observed, Whole
-from jaxlin.fitting.coordinates import Coordinates
-from jaxlin.fitting.design import prefers_dense
 from jaxlin.fitting.implicit import minimiser
-from jaxlin.fitting.starts import Levels
-from jaxlin.fitting.whitening import Whitened, Whitening
+from jaxlin.matrices.moments import traced_moments
 from jaxlin.models.loss import Loss
-from jaxlin.models.penalties import L2, Penalty
+from jaxlin.models.model import Penalty
+from jaxlin.models.terms import L2
 from jaxlin.objectives.linear import LinearObjective, target_sizes
-from jaxlin.objectives.row_loss import RowLoss
-from jaxlin.objectives.row_minima import row_minima
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Ending, solve_in_trace
+from jaxlin.solvers.starts import ConstantEtas
+from jaxlin.steps.cholesky import SINGULAR
 
 MAX_WHITENED = 2000  # parameters
 # Condition numbers at which the float32 derivatives of a wide ridge are about 3% off.
@@ -106,7 +107,7 @@ def solve_job(job: Job) -> Traced:
     x = objective.centred(x)
     coef, intercept = coordinates.outward(x)
     if columns is not None and job.least_norm:
-        rows = Whole.of(job.X, job.observed, coordinates.frame, live)
+        rows = Whole.of(job.X, job.observed, coordinates.scaling, live)
         shortest = columns.shortest(coordinates, rows, _weights(job), coef)
         coef, intercept = shortest, intercept + (coef - shortest) @ coordinates.centre
     if job.shiftless:
@@ -140,7 +141,7 @@ def _objective(
     weights, shape = _weights(job), job.shape
     moments = traced_moments(job.X, weights)
     coordinates = Coordinates.suiting(moments, weights.sum(), job.penalty, shape, job.standardize)
-    rows = Whole.of(job.X, job.observed, coordinates.frame, live)
+    rows = Whole.of(job.X, job.observed, coordinates.scaling, live)
     y, _, offset = jax.lax.stop_gradient(rows.batch.observed)
     objective = LinearObjective(
         *coordinates.parts,
@@ -176,7 +177,7 @@ def _cold_start(
     """Zero or what cancels an offset, or if the loss is not finite there, another constant eta."""
     assert isinstance(objective.rows, Whole)
     y, _, offset = observed = objective.rows.batch.observed
-    levels = Levels.of(job.shape, job.X[live.argmax()], observed)
+    levels = ConstantEtas.of(job.shape, job.X[live.argmax()], observed)
     if not job.shape.intercept:
         levels = levels._replace(unit=coordinates.inward(*coordinates.plain.outward(levels.unit)))
     starts = [jnp.zeros(job.shape.size)]

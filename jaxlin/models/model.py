@@ -1,11 +1,84 @@
-"""A model: a loss plus a penalty."""
+"""A penalty as a sum of terms, and a model as a loss plus a penalty."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+
+from jaxlin.core.arguments import setting
+from jaxlin.core.control import Array
+from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record
 from jaxlin.models.loss import Loss, loss
-from jaxlin.models.penalties import Penalty
+from jaxlin.models.terms import L1, L2, Bounds, Custom, Term
+
+T = TypeVar("T", bound=Term)
+
+
+class Penalty(Record):
+    """A sum of terms. Add it to a loss, a model or another penalty, or multiply it by a number."""
+
+    terms: tuple[Term, ...] = ()
+
+    __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, Penalty):
+            return Penalty(self.terms + other.terms)
+        return self if isinstance(other, int) and other == 0 else as_model(other) + self  # for sum
+
+    __radd__ = __add__
+
+    def __mul__(self, lam: float) -> "Penalty":
+        lam = setting("a penalty's multiplier", lam)
+        return Penalty(tuple(term.replace(strength=lam * term.strength) for term in self.terms))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))
+
+    @property
+    def function(self) -> Callable[[Any], Array] | None:
+        """What :func:`penalty` was given, if that made it."""
+        return next((term.function for term in self.of(Custom)), None)
+
+    def on_columns(self, columns: Columns) -> "Penalty":
+        """With what was given by name put in the order of the columns."""
+        return Penalty(tuple(term.on_columns(columns) for term in self.terms))
+
+    def of(self, kind: type[T]) -> list[T]:
+        return [term for term in self.terms if isinstance(term, kind)]
+
+    def has(self, *kinds: type[Term]) -> bool:
+        return any(isinstance(term, kinds) for term in self.terms)
+
+    @property
+    def nonsmooth(self) -> "Penalty":
+        return Penalty(tuple(term for term in self.terms if not term.smooth))
+
+    @property
+    def has_strength(self) -> bool:
+        return any(np.any(term.strength) for term in self.terms)
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether all that has any effect is ``l2``, which allows a change of coordinates."""
+        others = [term for term in self.terms if not isinstance(term, L2)]
+        constrains = self.nonsmooth.has(Bounds, Custom)  # at any strength
+        return not (constrains or any(np.any(term.strength) for term in others))
+
+    def strength(self, kind: type[L1 | L2], size: int) -> Array:
+        """The total strength of ``l1`` or ``l2`` on each of ``size`` coefficients."""
+        total = np.zeros(size)
+        for term in self.terms:
+            if isinstance(term, kind):
+                if np.shape(term.strength) not in ((), (size,)):
+                    raise ValueError(
+                        f"{term.name} has {len(term.strength)} factors for {size} coefficients"
+                    )
+                total = total + term.strength
+        return total
 
 
 class Model(Record):

@@ -1,210 +1,22 @@
-"""Penalties on the coefficients, as users declare them."""
+"""The functions with which users declare penalties on the coefficients."""
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.arguments import brief, nan_unless, setting
+from jaxlin.core.arguments import nan_unless, setting
 from jaxlin.core.control import Array, is_traced, namespace, tiny
-from jaxlin.core.naming import Columns, Names, split_names
-from jaxlin.core.pickling import reduced
-from jaxlin.core.record import Record, static
-from jaxlin.models.groups import Grouping, read_groups
+from jaxlin.core.naming import Names, split_names
+from jaxlin.models.groups import read_groups
+from jaxlin.models.model import Penalty
+from jaxlin.models.terms import L1, L2, Bounds, ByName, Custom, GroupL1, Tikhonov
 
 PerColumn = ArrayLike | Mapping[Any, Any] | None
 """In the order of the columns, or as a dict or Series by name."""
-
-
-class ByName(Record):
-    """Values that are known by name until a fit has its columns."""
-
-    values: Array
-    """One for each name, and then the one for any column that is not named."""
-    names: Names = static()
-
-    def __rmul__(self, lam: Array) -> "ByName":
-        return self.replace(values=lam * self.values)
-
-    __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__
-
-
-def _matched(what: str, values: Any, columns: Columns) -> Array:
-    if not isinstance(values, ByName):
-        return values
-    return values.values[columns.match(what, values.names)]
-
-
-def _brief(values: Any) -> str:
-    return "..." if isinstance(values, ByName) else brief(values)
-
-
-class Term(Record):
-    """One term of a penalty. Its strength is a scalar, or one number a column or a group."""
-
-    strength: Array
-    name: ClassVar[str]
-
-    @property
-    def smooth(self) -> bool:
-        return False
-
-    def on_columns(self, columns: Columns) -> Self:
-        """With what was given by name put in the order of the columns."""
-        return self.replace(strength=_matched("factors", self.strength, columns))
-
-    def __repr__(self) -> str:
-        return f"{self.name}({_brief(self.strength)})"
-
-
-class L1(Term):
-    name = "l1"
-
-
-class L2(Term):
-    name = "l2"
-
-    @property
-    def smooth(self) -> bool:
-        return True
-
-
-class GroupL1(Term):
-    grouping: Grouping = static()
-    name = "group_l1"
-
-    def on_columns(self, columns: Columns) -> Self:
-        grouping = self.grouping.on_columns(columns)
-        strength = _matched("factors", self.strength, grouping.groups(columns))
-        return self.replace(strength=strength, grouping=grouping)
-
-
-class Bounds(Term):
-    """Zero within a box and infinite outside it, whatever the strength."""
-
-    lower: Array
-    upper: Array
-    name = "bounds"
-
-    def on_columns(self, columns: Columns) -> Self:
-        lower, upper = (_matched("bounds", end, columns) for end in (self.lower, self.upper))
-        return self.replace(lower=lower, upper=upper)
-
-    def __repr__(self) -> str:
-        return f"bounds({_brief(self.lower)}, {_brief(self.upper)})"
-
-
-class Tikhonov(Term):
-    matrix: Array
-    names: Names | None = static(default=None)
-    """Of the matrix's rows and columns, if it was a data frame."""
-    name = "tikhonov"
-
-    def on_columns(self, columns: Columns) -> Self:
-        if self.names is None:
-            return self
-        order = columns.match("tikhonov's P", self.names, complete=True)
-        return self.replace(matrix=self.matrix[np.ix_(order, order)], names=None)
-
-    @property
-    def smooth(self) -> bool:
-        return True
-
-    def __repr__(self) -> str:
-        return _multiple(self.strength, "tikhonov(...)")
-
-
-class Custom(Term):
-    function: Callable[[Any], Array] = static()
-    prox: Callable[[Any, Array], Any] | None = static()
-
-    @property
-    def smooth(self) -> bool:
-        return self.prox is None
-
-    __reduce_ex__ = reduced
-
-    def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
-        return _multiple(self.strength, f"penalty({name})")
-
-
-def _multiple(strength: float, text: str) -> str:
-    return text if brief(strength) == "1" else f"{brief(strength)} * {text}"
-
-
-T = TypeVar("T", bound=Term)
-
-
-class Penalty(Record):
-    """A sum of terms. Add it to a loss, a model or another penalty, or multiply it by a number."""
-
-    terms: tuple[Term, ...] = ()
-
-    __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__
-
-    def __add__(self, other: Any) -> Any:
-        from jaxlin.models.model import as_model
-
-        if isinstance(other, Penalty):
-            return Penalty(self.terms + other.terms)
-        return self if isinstance(other, int) and other == 0 else as_model(other) + self  # for sum
-
-    __radd__ = __add__
-
-    def __mul__(self, lam: float) -> "Penalty":
-        lam = setting("a penalty's multiplier", lam)
-        return Penalty(tuple(term.replace(strength=lam * term.strength) for term in self.terms))
-
-    __rmul__ = __mul__
-
-    def __repr__(self) -> str:
-        return " + ".join(map(repr, self.terms))
-
-    @property
-    def function(self) -> Callable[[Any], Array] | None:
-        """What :func:`penalty` was given, if that made it."""
-        return next((term.function for term in self.of(Custom)), None)
-
-    def on_columns(self, columns: Columns) -> "Penalty":
-        """With what was given by name put in the order of the columns."""
-        return Penalty(tuple(term.on_columns(columns) for term in self.terms))
-
-    def of(self, kind: type[T]) -> list[T]:
-        return [term for term in self.terms if isinstance(term, kind)]
-
-    def has(self, *kinds: type[Term]) -> bool:
-        return any(isinstance(term, kinds) for term in self.terms)
-
-    @property
-    def nonsmooth(self) -> "Penalty":
-        return Penalty(tuple(term for term in self.terms if not term.smooth))
-
-    @property
-    def has_strength(self) -> bool:
-        return any(np.any(term.strength) for term in self.terms)
-
-    @property
-    def is_ridge(self) -> bool:
-        """Whether all that has any effect is ``l2``, which allows a change of coordinates."""
-        others = [term for term in self.terms if not isinstance(term, L2)]
-        constrains = self.nonsmooth.has(Bounds, Custom)  # at any strength
-        return not (constrains or any(np.any(term.strength) for term in others))
-
-    def strength(self, kind: type[L1 | L2], size: int) -> Array:
-        """The total strength of ``l1`` or ``l2`` on each of ``size`` coefficients."""
-        total = np.zeros(size)
-        for term in self.terms:
-            if isinstance(term, kind):
-                if np.shape(term.strength) not in ((), (size,)):
-                    raise ValueError(
-                        f"{term.name} has {len(term.strength)} factors for {size} coefficients"
-                    )
-                total = total + term.strength
-        return total
 
 
 def _strength(lam: float, factors: PerColumn, each: str = "column") -> Array:

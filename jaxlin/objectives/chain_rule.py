@@ -11,23 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.control import Array, tiny
-from jaxlin.data.block import triangle_index, unpack
+from jaxlin.autodiff.by_row import off_zero
+from jaxlin.autodiff.row_loss import RowLoss
+from jaxlin.core.control import Array
 from jaxlin.data.rows import Batch
-from jaxlin.objectives.row_loss import RowLoss
+from jaxlin.matrices.block import triangle_index, unpack
 
 PROBES = 12
 
 
-def off_zero(eta: Array) -> Array:
-    """Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
-    ``max(eta, 0) + log1p(exp(-abs(eta)))``. Just beside it, the slope is right."""
-    return eta + jnp.where(eta == 0, tiny(eta), 0.0)
-
-
 def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
     """``function(eta, y, *more)`` for each row, weighted, with the rows on the last axis."""
-    eta = batch.design.times(theta)
+    eta = batch.design.matvec(theta)
     if batch.observed.offset is not None:
         eta += batch.observed.offset.T
     eta = off_zero(eta)
@@ -37,11 +32,11 @@ def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Arr
 
 def value_and_gradient(loss: RowLoss, theta: Array, batch: Batch) -> tuple[Array, Array]:
     values, slopes = _by_row(loss, theta, batch)
-    return values.sum(axis=-1), batch.design.pull(slopes)
+    return values.sum(axis=-1), batch.design.rmatvec(slopes)
 
 
 def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
-    return batch.design.pull(_by_row(loss.curve, theta, batch, batch.design.times(direction)))
+    return batch.design.rmatvec(_by_row(loss.curve, theta, batch, batch.design.matvec(direction)))
 
 
 def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
@@ -53,7 +48,7 @@ def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
             probes = np.random.default_rng(0).choice([-1, 1], (PROBES, len(eta))) / PROBES**0.5
         return (jax.vmap(lambda v: loss.curve(eta, y, v))(probes) * probes).sum(axis=0)
 
-    return batch.design.squared().pull(_by_row(diagonal, theta, batch))
+    return batch.design.squared().rmatvec(_by_row(diagonal, theta, batch))
 
 
 def hessian_blocks(

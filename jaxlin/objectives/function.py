@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.staging import Staged
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, loosened, namespace
 from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record, static
-from jaxlin.core.staging import Staged
 from jaxlin.objectives.base import Objective, Point
 
 DENSE_PARAMETERS = 400  # a Hessian costs a gradient a parameter; CG seldom needs this many

@@ -33,7 +33,7 @@ class Groups(NamedTuple):
             squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0
         )  # no NaN slope
 
-    def pressure(self, gradient: Array) -> Array:
+    def kkt_ratio(self, gradient: Array) -> Array:
         """How hard ``gradient`` pulls each group away from zero, relative to its strength."""
         dual = self._replace(
             stretch=1 / namespace(gradient).where(self.strength > 0, self.stretch, 1)
@@ -144,7 +144,7 @@ class Kinks(Nonsmooth):
         residual = gradient + xp.clip(-gradient, least, most)
         if groups is None:
             return residual
-        beyond = 1 - 1 / xp.maximum(groups.pressure(residual), 1.0)
+        beyond = 1 - 1 / xp.maximum(groups.kkt_ratio(residual), 1.0)
         return xp.where((norms > 0) | (groups.strength == 0), residual, beyond * residual)
 
     def face(self, x: Array) -> Face:
@@ -176,7 +176,7 @@ class Kinks(Nonsmooth):
         lower, upper = self.box or (-np.inf, np.inf)
         return (self.strength == 0) & (lower == -np.inf) & (upper == np.inf)
 
-    def pressure(self, gradient: Array, lam: Array = 1.0) -> Array:
+    def kkt_ratio(self, gradient: Array, lam: Array = 1.0) -> Array:
         """Above 1 where ``gradient`` moves a parameter, or its group, from zero against ``lam``
         times the penalty. It runs on the host."""
         pull = abs(gradient)
@@ -186,11 +186,11 @@ class Kinks(Nonsmooth):
             pull = pull * np.where(
                 gradient > 0, lower < upper.clip(max=0), upper > lower.clip(min=0)
             )
-        pressure = pull / (self.strength + TINY)
+        kkt_ratio = pull / (self.strength + TINY)
         if (groups := self.groups) is None:
-            return pressure
-        together = groups.pressure(np.maximum(pull - self.strength, 0))
-        return np.where(groups.strength > 0, together, pressure)
+            return kkt_ratio
+        together = groups.kkt_ratio(np.maximum(pull - self.strength, 0))
+        return np.where(groups.strength > 0, together, kkt_ratio)
 
     def feasible(self, x: Array) -> Array:
         return x if self.box is None else namespace(x, *self.box).clip(x, *self.box)

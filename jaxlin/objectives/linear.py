@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import static
-from jaxlin.data.block import Frame
 from jaxlin.data.rows import Batch, Chunk, HostRows, Whole
+from jaxlin.matrices.block import Scaling
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.users_prox import UsersProx
 
@@ -37,13 +37,13 @@ def has_users_terms(smooth: SmoothPenalty | None, nonsmooth: Nonsmooth | None) -
     return (smooth is not None and bool(smooth.users)) or isinstance(nonsmooth, UsersProx)
 
 
-def idle_parameters(frame: Frame, loss: RowLoss) -> Array:
-    idle = np.append(frame.inverse_scale == 0, [False] * frame.intercept)
+def idle_parameters(scaling: Scaling, loss: RowLoss) -> Array:
+    idle = np.append(scaling.inverse_scale == 0, [False] * scaling.intercept)
     return np.tile(1.0 * idle, loss.shape or 1)
 
 
 class LinearObjective(Objective):
-    """The parameters are the coefficients of the columns of ``rows.frame``, output by output."""
+    """The parameters are the coefficients of the columns of ``rows.scaling``, output by output."""
 
     loss: RowLoss
     rows: HostRows | Chunk | Whole
@@ -52,7 +52,7 @@ class LinearObjective(Objective):
     gauge: Array | None
     """Marks the columns on which the minimiser sums to zero over the outputs."""
     idle: Array | None
-    """Marks the parameters that stay at zero, as those of columns that the frame sets to zero."""
+    """Marks the parameters that stay at zero, as those of columns that the scaling sets to zero."""
     prefers_dense: bool = static()
     rare: Array | None = None
     """Marks the columns that vary in too few rows for a sample to learn about them."""
@@ -142,12 +142,12 @@ class LinearObjective(Objective):
 
     def common_sample(self, size: int) -> "LinearObjective":
         """A sample without the rare columns, which a few of its rows would send to infinity."""
-        sample, frame = self.sample(size), self.rows.frame
+        sample, scaling = self.sample(size), self.rows.scaling
         if self.rare is None:
             return sample
-        frame = frame.replace(inverse_scale=frame.inverse_scale * ~self.rare)
-        idle = 1 - self.active(1 - idle_parameters(frame, self.loss))
-        return sample.replace(rows=sample.rows.replace(frame=frame), idle=idle)
+        scaling = scaling.replace(inverse_scale=scaling.inverse_scale * ~self.rare)
+        idle = 1 - self.active(1 - idle_parameters(scaling, self.loss))
+        return sample.replace(rows=sample.rows.replace(scaling=scaling), idle=idle)
 
     def magnitudes(self, x: Array) -> Array:
         """The intercept is left out: a large one says nothing about the precision needed."""
@@ -156,10 +156,10 @@ class LinearObjective(Objective):
     def is_precise(self, x: Array, error: Array) -> bool:
         """Whether ``error`` is small in the user's units too, where a column in tiny units has a
         large coefficient even if it barely matters."""
-        frame = self.rows.frame
-        slopes, error = (abs(frame.slopes(self.centred(v))) for v in (x, error))
-        largest = (slopes * frame.inverse_scale).max(initial=0)
-        size = np.fmax(largest / frame.inverse_scale, 1e-3 * slopes.max(initial=0))
+        scaling = self.rows.scaling
+        slopes, error = (abs(scaling.slopes(self.centred(v))) for v in (x, error))
+        largest = (slopes * scaling.inverse_scale).max(initial=0)
+        size = np.fmax(largest / scaling.inverse_scale, 1e-3 * slopes.max(initial=0))
         return bool((error <= USER_PRECISION * size).all() or not largest)
 
     def rounding(self, x: Array) -> Array:
@@ -170,7 +170,7 @@ class LinearObjective(Objective):
         return greatest_spread(self.sizes)
 
     def _is_slope(self, x: Array) -> Array:
-        width, intercept = self.rows.frame.width, self.rows.frame.intercept
+        width, intercept = self.rows.scaling.width, self.rows.scaling.intercept
         return 1.0 * (np.arange(len(x)) % width < width - intercept)
 
     def centred(self, x: Array) -> Array:
@@ -191,7 +191,7 @@ class LinearObjective(Objective):
     def may_have_run_off(self, point: Point) -> Array | None:
         if not self.learned:
             return None
-        own = (self.loss.shape[0] - self.learned) * self.rows.frame.width
+        own = (self.loss.shape[0] - self.learned) * self.rows.scaling.width
         return np.arange(len(point.x)) >= own
 
     @property

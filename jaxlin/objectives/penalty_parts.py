@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.row_loss import explained_tracing, stage_function
+from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.core.arguments import nan_unless, require_concrete
 from jaxlin.core.control import Array, is_traced, namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import static
-from jaxlin.core.staging import Staged, stage
-from jaxlin.models.penalties import L1, L2, Bounds, Custom, GroupL1, Penalty, Term, Tikhonov
+from jaxlin.models.model import Penalty
+from jaxlin.models.terms import L1, L2, Bounds, Custom, GroupL1, Term, Tikhonov
 from jaxlin.objectives.kinks import Groups, Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.row_loss import explained_tracing, stage_function
 from jaxlin.objectives.shape import Shape
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.users_prox import UsersProx

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlin.autodiff.by_row import curvatures_at, slopes_at
 from jaxlin.core.control import TINY, Array
-from jaxlin.objectives.by_row import curvatures_at, slopes_at
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.restricted import Restricted
 
@@ -61,11 +61,11 @@ class Piecewise:
         return x.clip(lower + margins, upper - margins)
 
     def lines(self, x: Array) -> Array:
-        return np.append(self.objective.columns.times(x), x)
+        return np.append(self.objective.columns.matvec(x), x)
 
-    def pull(self, slopes: Array) -> Array:
+    def rmatvec(self, slopes: Array) -> Array:
         """The gradient in the parameters from slopes along the lines."""
-        return self.objective.columns.pull(slopes[: self.rows]) + slopes[self.rows :]
+        return self.objective.columns.rmatvec(slopes[: self.rows]) + slopes[self.rows :]
 
     def at_kinks(self, lines: Array) -> Array:
         if not self._plain:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxlin.autodiff.by_row import CAPACITY, curvatures_at, slopes_at
+from jaxlin.autodiff.corners import Corners
+from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.control import TINY, Array
 from jaxlin.core.threads import runs, share
 from jaxlin.data.rows import Observed
-from jaxlin.data.selected import Selected
+from jaxlin.matrices.selected import Selected
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.objectives.by_row import CAPACITY, curvatures_at, slopes_at
-from jaxlin.objectives.corners import Corners
 from jaxlin.objectives.linear import greatest_spread, has_users_terms
 from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.row_loss import RowLoss
 from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
 
 DENSE_PARAMETERS = 4096
@@ -98,7 +98,10 @@ class Restricted(Objective):
             total, pulled = 0.0, 0.0
             for rows in runs(first, stop, max(64, CAPACITY // len(theta))):
                 values, slopes = self._slopes(theta, rows)
-                total, pulled = total + values.sum(axis=1), pulled + self.columns.pull(slopes, rows)
+                total, pulled = (
+                    total + values.sum(axis=1),
+                    pulled + self.columns.rmatvec(slopes, rows),
+                )
             return total, pulled
 
         values, pulled = map(sum, zip(*self._share(lane, len(theta)), strict=True))
@@ -114,7 +117,7 @@ class Restricted(Objective):
             parts = self._share(lambda *rows: self._slopes(theta, slice(*rows))[1], len(theta))
             slopes = np.hstack(parts)
         own = (self.outputs - self.learned) * len(points)
-        pulled = self.columns.pull_all(slopes[:own])
+        pulled = self.columns.rmatvec_all(slopes[:own])
         if self.learned:
             pulled = np.vstack([pulled, np.zeros((len(slopes) - own, pulled.shape[1]))])
         pulled = pulled.reshape(self.outputs, len(points), -1)
@@ -189,13 +192,13 @@ class Restricted(Objective):
         def times(v: Array) -> Array:
             def lane(first: int, stop: int) -> Array:
                 rows = slice(first, stop)
-                curved = np.einsum("kln,ln->kn", curvatures[..., rows], columns.times(theta, rows))
-                return columns.pull(curved, rows)
+                curved = np.einsum("kln,ln->kn", curvatures[..., rows], columns.matvec(theta, rows))
+                return columns.rmatvec(curved, rows)
 
             theta = self._theta(v[None])
             return self._entries(sum(self._share(lane, 0)))[0] + ridge * v + others(v)
 
-        diagonal = columns.pull_squares(np.einsum("kkn->kn", curvatures))
+        diagonal = columns.rmatvec_squares(np.einsum("kkn->kn", curvatures))
         return times, self._entries(diagonal)[0] + ridge
 
     def eta(self, points: Array) -> Array:
@@ -218,7 +221,7 @@ class Restricted(Objective):
         ].T
 
     def _eta(self, theta: Array, rows: slice) -> Array:
-        eta = self.columns.times(theta, rows)
+        eta = self.columns.matvec(theta, rows)
         eta = eta.reshape(self.outputs, len(theta) // self.outputs, -1)
         if self.observed.offset is not None:
             eta += self.observed.offset[rows].T.reshape(self.outputs, 1, -1)
@@ -247,7 +250,7 @@ class Restricted(Objective):
             else sizes
         )
 
-    def yardsticks(self, points: Array, user_units: bool) -> Array:
+    def error_scales(self, points: Array, user_units: bool) -> Array:
         """What the errors at each point are judged against. In the user's units, a column in tiny
         units has a large coefficient even if it barely matters."""
         magnitudes = self.magnitudes(points)

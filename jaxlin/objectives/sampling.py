@@ -17,7 +17,7 @@ class SamplingPlan(NamedTuple):
 def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
     assert isinstance(objective.rows, HostRows)
-    n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.rows.frame.width
+    n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.rows.scaling.width
     outputs = objective.loss.shape[0] if objective.loss.shape else 1
     size, unevenness = outputs * width, objective.unevenness or 1.0
     # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
+from jaxlin.autodiff.staging import Staged
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
-from jaxlin.core.staging import Staged
 
 
 class SmoothPenalty(Record):

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.staging import Staged
 from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny
 from jaxlin.core.record import static
-from jaxlin.core.staging import Staged
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 INSTANT = 1e-30  # a step so short that the prox only enforces constraints

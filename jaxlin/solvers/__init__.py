@@ -1,1 +1,1 @@
-"""One loop, one line search, one stopping rule, then one file a method."""
+"""The loop that runs a solver, one file for each method, and the review of each stop."""

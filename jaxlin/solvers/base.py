@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.steps.newton_step import NewtonStep
 
 
 class Move(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.loop import LEVELLED
-from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.steps.newton_step import NewtonStep
 
 # In Newton steps. It takes an exponential tail down by e**-20, yet the small errors in the step's
 # other components, which grow with it, stay negligible.

@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxlin.core.control import Array, loosened, namespace, select, tiny, while_loop
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers.curvature import curvature_at
-from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.steps.curvature import curvature_at
+from jaxlin.steps.newton_step import NewtonStep
 
 LOWER = 1e-9  # a relative fall in the objective that shows that a point was not a minimum
 NUDGE = 1e-2  # relative to each parameter

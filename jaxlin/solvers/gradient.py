@@ -9,8 +9,8 @@ from jaxlin.core.control import Array, namespace, select
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.line_search import Found, line_search
-from jaxlin.solvers.momentum import momentum
+from jaxlin.steps.line_search import Found, line_search
+from jaxlin.steps.momentum import momentum
 
 # Each search starts a little above the last step size, so that the size can recover.
 GROWTH = 1.1

@@ -12,10 +12,10 @@ from jaxlin.objectives.base import irregular
 from jaxlin.objectives.piecewise import Piecewise, Smooth
 from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.mehrotra import PrimalDual, mehrotra_step, normal_factor
 from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.newton_step import GAP_WEIGHT, NewtonStep
 from jaxlin.solvers.solve import History, Options, Solution
+from jaxlin.steps.mehrotra import PrimalDual, mehrotra_step, normal_factor
+from jaxlin.steps.newton_step import GAP_WEIGHT, NewtonStep
 
 POLISH = 1e-4  # the last steps converge fast, so it aims this far inside the tolerance
 PATIENCE = 25  # iterations without a better point, once it is near
@@ -57,7 +57,7 @@ class _Run:
         # A gap that runs ahead of the balance leaves no room to restore it.
         aim, refine = (
             max(min(0.1 * self.gain, self.gap), least_gap),
-            self.gap < ENDGAME * self.stake,
+            self.gap < ENDGAME * self.objective_scale,
         )
         before, model = self.smooth, self.model
         self.point, self.smooth, size = mehrotra_step(
@@ -71,23 +71,24 @@ class _Run:
     def _measure(self) -> None:
         model, point, (value, slopes) = self.model, self.point, self.smooth
         self.slopes = slopes + model.on_lines(model.jump * point.share)
-        self.gap, self.stake = model.jump @ point.slackness, abs(value) + self.floor
+        self.gap, self.objective_scale = model.jump @ point.slackness, abs(value) + self.floor
         # An outlier inflates the objective, yet says nothing of the precision that is needed.
-        self.usual_stake = min(self.stake, WILD * self._jumps * self.typical)
-        # What the imbalance could gain over a move as long as the stake, or the way here, implies.
-        imbalance = model.pull(self.slopes)
+        self.usual_scale = min(self.objective_scale, WILD * self._jumps * self.typical)
+        # What the imbalance could gain over a move as long as the objective's scale
+        # implies, or as the way here.
+        imbalance = model.rmatvec(self.slopes)
         self.gain = max(
-            np.sqrt(abs(imbalance @ self.metric.solve(imbalance).step) * self.usual_stake),
+            np.sqrt(abs(imbalance @ self.metric.solve(imbalance).step) * self.usual_scale),
             abs(imbalance @ (point.lines[model.rows :] - self._origin)),
         )
         if value == 0:  # as for separable classes, where the iterates would run on
             sides = model.on_lines(model.jump * (point.above > point.below))
-            if not model.pull(slopes + sides).any():
+            if not model.rmatvec(slopes + sides).any():
                 self.gap = self.gain = 0.0
 
     @property
     def optimality(self) -> float:
-        return GAP_WEIGHT * (self.gap + self.gain) / self.stake
+        return GAP_WEIGHT * (self.gap + self.gain) / self.objective_scale
 
 
 def interior_point(objective: Restricted, x: Array, options: Options) -> Solution:
@@ -101,14 +102,14 @@ def interior_point(objective: Restricted, x: Array, options: Options) -> Solutio
     best, log, deepest = (
         copy.copy(run),
         [(run.smooth.value, run.optimality, 0.0)],
-        -RUNAWAY * run.stake,
+        -RUNAWAY * run.objective_scale,
     )
     least, idle = np.inf, 0
     with Progress("InteriorPoint", options.progress) as progress:
         while len(log) <= options.max_iter and run.smooth.value > deepest:
-            error, wanted = run.gap + run.gain, POLISH * options.tol / GAP_WEIGHT * run.usual_stake
+            error, wanted = run.gap + run.gain, POLISH * options.tol / GAP_WEIGHT * run.usual_scale
             least, idle = (error, 0) if error < 0.7 * least else (least, idle + 1)
-            near = best.optimality * best.stake / best.usual_stake
+            near = best.optimality * best.objective_scale / best.usual_scale
             if not error > wanted or idle >= (
                 2 if near <= options.tol else PATIENCE if near < 1 else np.inf
             ):
@@ -165,7 +166,7 @@ def _start(model: Piecewise, x: Array) -> tuple[PrimalDual, Smooth, float]:
     weights = jump / np.maximum(far, abs(apart)) * ~model.is_wall
     curvatures = model.curvatures(lines)
     factor = normal_factor(model, weights, curvatures, x)
-    step = factor.solve(-model.pull(model.on_lines(weights * apart))).step
+    step = factor.solve(-model.rmatvec(model.on_lines(weights * apart))).step
     nearer = model.lines(model.objective.feasible(x + step))
     if model.smooth(nearer).value < model.smooth(lines).value:
         lines = nearer

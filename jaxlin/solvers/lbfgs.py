@@ -9,7 +9,7 @@ from jaxlin.core.control import Array, namespace, select, while_loop
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.line_search import line_search
+from jaxlin.steps.line_search import line_search
 
 
 class _Pairs(NamedTuple):

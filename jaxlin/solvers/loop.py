@@ -8,9 +8,9 @@ from jaxlin.core.control import Array, cond, loosened, namespace, select, while_
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.cholesky import SINGULAR
-from jaxlin.solvers.curvature import curvature_at
-from jaxlin.solvers.newton_step import NewtonStep, newton_step
+from jaxlin.steps.cholesky import SINGULAR
+from jaxlin.steps.curvature import curvature_at
+from jaxlin.steps.newton_step import NewtonStep, newton_step
 
 # Besides the values of Status, the loop can stop with one of these, for its caller to act on.
 RUNNING = -1
@@ -100,8 +100,8 @@ def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -
         audit, optimality = _audited(objective, move.point, old.audit, n_iter, limits.tol, last)
         state, current = state._replace(audit=audit), audit.n_iter == n_iter
     newton = state.newton
-    stake, x = xp.maximum(state.highest - value, abs(value)), move.point.x
-    levelled = newton.decrement < loosened(LEVELLED, x) * stake
+    objective_scale, x = xp.maximum(state.highest - value, abs(value)), move.point.x
+    levelled = newton.decrement < loosened(LEVELLED, x) * objective_scale
     undiminished = newton.distance > xp.maximum(0.3 * old.newton.distance, loosened(1e-5, x))
 
     # Steps that are short but not shrinking come from curvature that is about to vanish, as when

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlin.autodiff.landscape import has_collapsed
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Point
-from jaxlin.objectives.landscape import has_collapsed
 from jaxlin.objectives.restricted import Restricted
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.interior_point import interior_point
-from jaxlin.solvers.line_search import BLURRED_CHANGE
-from jaxlin.solvers.newton_step import GAP_WEIGHT
-from jaxlin.solvers.shared_model import SharedModel, Steps
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options, Solution, solve
+from jaxlin.steps.line_search import BLURRED_CHANGE
+from jaxlin.steps.newton_step import GAP_WEIGHT
+from jaxlin.steps.shared_model import SharedModel, Steps
 
 VANISHED = 1e-14  # a mean loss that is zero to within rounding
 MAX_ITERATIONS = 25
@@ -127,7 +127,7 @@ class _Window:
         found, tol, careful = self.found, self.options.tol, self.careful[todo]
         total = point.value + self.lams[todo] * self.objective.nonsmooth(point.x)
         move = abs(steps.z - point.x)
-        length, size = move.max(axis=1), self.objective.yardsticks(steps.z, tol < PRECISE)
+        length, size = move.max(axis=1), self.objective.error_scales(steps.z, tol < PRECISE)
         optimality = np.maximum(
             (move / size).max(axis=1), GAP_WEIGHT * steps.decrement / abs(total)
         )

@@ -8,10 +8,10 @@ from jaxlin.core.control import Array, loosened, namespace, tiny
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.cholesky import DAMPING
-from jaxlin.solvers.curvature import curvature_at
-from jaxlin.solvers.line_search import Found, line_search
-from jaxlin.solvers.newton_step import NewtonStep, newton_step
+from jaxlin.steps.cholesky import DAMPING
+from jaxlin.steps.curvature import curvature_at
+from jaxlin.steps.line_search import Found, line_search
+from jaxlin.steps.newton_step import NewtonStep, newton_step
 
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.

@@ -10,10 +10,10 @@ from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import false_minima, loop
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.cholesky import SINGULAR
 from jaxlin.solvers.divergence import Drift, runaways
 from jaxlin.solvers.false_minima import MAX_NUDGES, Exit
-from jaxlin.solvers.newton_step import NewtonStep
+from jaxlin.steps.cholesky import SINGULAR
+from jaxlin.steps.newton_step import NewtonStep
 
 SLOW_NEWTON = 25  # iterations
 LONG_STEP = 1e-4  # relative to the parameters

@@ -9,10 +9,10 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.cholesky import ROUGH_PIVOT
 from jaxlin.solvers.newton import Newton, follow_newton, next_damping
-from jaxlin.solvers.newton_step import NewtonStep, newton_step
-from jaxlin.solvers.secant import Secant, UpdatedHessian
+from jaxlin.steps.cholesky import ROUGH_PIVOT
+from jaxlin.steps.newton_step import NewtonStep, newton_step
+from jaxlin.steps.secant import Secant, UpdatedHessian
 
 FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
 AMPLE = 60  # rows for each parameter, which make a Hessian good enough for any warm-up

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.solvers.newton_step import NewtonStep
 from jaxlin.solvers.solve import Solution
+from jaxlin.steps.newton_step import NewtonStep
 
 
 class Solutions(NamedTuple):

@@ -14,8 +14,8 @@ from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.newton_step import NewtonStep
 from jaxlin.solvers.review import Review, Stop, reviewed
+from jaxlin.steps.newton_step import NewtonStep
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
 STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlin as jl
-from jaxlin.analysis.resampling import Resampling
+from jaxlin.inference.resampling import Resampling
 from tests.support import assert_close, data, parameters
 
 X, Y = data()

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit, softmax
 
 import jaxlin as jl
-from jaxlin.fitting import strengths
+from jaxlin.routes import strengths
 from tests.support import assert_close, assert_kkt, data, sparse_data
 
 

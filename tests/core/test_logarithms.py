@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, log_expit
 
-from jaxlin.core.logarithms import with_safe_logarithms
+from jaxlin.autodiff.logarithms import with_safe_logarithms
 from jaxlin.core.special import logaddexp
 
 softplus = (lambda x: np.logaddexp(0, x), expit)

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 from jaxlin.core import threads
-from jaxlin.data import matrix, rows
-from jaxlin.data.block import Frame, unpack
+from jaxlin.data import rows
+from jaxlin.matrices import tiles as tiling
+from jaxlin.matrices.block import Scaling, unpack
 from tests.support import assert_close
 
 P = 40
@@ -16,7 +17,11 @@ P = 40
 
 def sums(batch):
     weighted = batch.weigh(batch.observed.y)
-    return batch.design.pull(weighted), batch.design.gram(weighted[None], float), batch.live.sum()
+    return (
+        batch.design.rmatvec(weighted),
+        batch.design.gram(weighted[None], float),
+        batch.live.sum(),
+    )
 
 
 def laid_out(X, layout, misalignment):
@@ -26,7 +31,7 @@ def laid_out(X, layout, misalignment):
         return np.asfortranarray(np.repeat(X, 2, axis=0))[::2]
     if layout == "reversed":
         return X[::-1].copy()[::-1]
-    flat = matrix.aligned((X.size + misalignment,), X.dtype)[misalignment:]
+    flat = tiling.aligned((X.size + misalignment,), X.dtype)[misalignment:]
     view = flat.reshape(X.shape, order=layout)
     view[...] = X
     view.flags.writeable = False
@@ -35,8 +40,8 @@ def laid_out(X, layout, misalignment):
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(matrix, "TILE_ELEMENTS", 1024 * P)
-    monkeypatch.setattr(matrix, "COPY_ELEMENTS", 512 * P)
+    monkeypatch.setattr(tiling, "TILE_ELEMENTS", 1024 * P)
+    monkeypatch.setattr(tiling, "COPY_ELEMENTS", 512 * P)
     monkeypatch.setattr(threads, "THREAD_ELEMENTS", 1)
     monkeypatch.setattr(threads, "THREADS", 3)
 
@@ -52,8 +57,8 @@ def test_sums_equal_numpy(layout, dtype, n, misalignment, stride):
     rng = np.random.default_rng(n)
     X, y = (10 * rng.normal(size=(n, P))).astype(dtype), rng.normal(size=n)
     weights = 1.0 * rng.integers(0, 3, n)
-    frame = Frame(rng.normal(size=P), rng.random(P), intercept=True)
-    tiles = matrix.Matrix(laid_out(X, layout, misalignment), compact=False)
+    frame = Scaling(rng.normal(size=P), rng.random(P), intercept=True)
+    tiles = tiling.Tiles(laid_out(X, layout, misalignment), compact=False)
     source = rows.Rows.of(tiles, rows.Observed(y, weights, None), frame).replace(stride=stride)
     pull, gram, count = source.total(Partial(sums))
 

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlin as jl
-from jaxlin.data import sparse
-from jaxlin.data.gathered import Gathered
-from jaxlin.data.sparse_gathered import SparseGathered
+from jaxlin.inputs import sparse
+from jaxlin.matrices.gathered import Gathered
+from jaxlin.matrices.sparse_gathered import SparseGathered
 from tests.support import assert_close
 
 RNG = np.random.default_rng(0)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxlin as jl
-from jaxlin.data.gathered import Gathered
-from jaxlin.fitting import choice
+from jaxlin.autodiff.row_loss import row_loss
+from jaxlin.matrices.gathered import Gathered
 from jaxlin.objectives import restricted
-from jaxlin.objectives.row_loss import row_loss
+from jaxlin.routes import choice
 from tests.support import assert_close, assert_kkt, sparse_data
 
 N, P = 150, 200

@@ -10,7 +10,8 @@ from scipy.optimize import lsq_linear
 from sklearn.linear_model import MultiTaskLasso
 
 import jaxlin as jl
-from jaxlin.objectives.penalty_parts import Shape, penalty_parts
+from jaxlin.objectives.penalty_parts import penalty_parts
+from jaxlin.objectives.shape import Shape
 from tests.support import assert_close, data
 
 P = 8

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import jaxlin as jl
-from jaxlin.objectives.corners import find_corners, may_have_corners
-from jaxlin.objectives.row_loss import row_loss
+from jaxlin.autodiff.corners import find_corners, may_have_corners
+from jaxlin.autodiff.row_loss import row_loss
 from tests.support import assert_close, data, sparse_data
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")

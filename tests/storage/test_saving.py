@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlin as jl
-from jaxlin.storage.contents import LOSSES
-from jaxlin.storage.values import decoded, encoded
+from jaxlin.results.contents import LOSSES
+from jaxlin.results.values import decoded, encoded
 from tests.support import assert_close, data
 
 X, Y = data()

@@ -1,0 +1,142 @@
+"""The kinks of a loss: where each row's slope jumps, and by how much.
+
+The loss's operations show where it switches formulas, Newton's method finds those etas, and
+autodiff gives the slope on either side. Less ``jump * max(eta - place, 0)`` for each, it is smooth.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlin.autodiff.by_row import by_blocks, in_launches
+from jaxlin.autodiff.row_loss import RowLoss, zeros_of
+from jaxlin.autodiff.switches import switches
+from jaxlin.core.compiled import MAX_PROGRAMS
+from jaxlin.core.control import EPSILON, Array
+
+MAX_NEWTON_STEPS = 60
+STARTS = 3
+# Across a kink the slope jumps by this many times what the curvature beside it explains. Across the
+# cusp of abs(r)**p, where it is continuous, the ratio is only 1 / (p - 1).
+CUSP = 2000
+
+
+class Corners(NamedTuple):
+    """Each field has an entry for each kink."""
+
+    row: Array
+    place: Array
+    jump: Array
+    radius: Array
+    """Within this distance, rounding decides which side eta is on."""
+
+    def cleared(self, eta: Array, at_kinks: Array = None) -> tuple[Array, Array]:
+        """The rows' etas, with any that is on a kink moved just past it, and the kinks passed."""
+        apart = (eta[self.row] if at_kinks is None else at_kinks) - self.place
+        on, eta = np.flatnonzero(abs(apart) < self.radius), eta.copy()
+        eta[self.row[on]] = self.place[on] + self.radius[on]
+        return eta, apart > -self.radius
+
+
+def may_have_corners(loss: RowLoss, y: Array) -> bool:
+    return not loss.regular and _switch_count(*loss.signature(y)) > 0
+
+
+def find_corners(loss: RowLoss, y: Array) -> Corners | None:
+    """For a loss of one eta, where the slope jumps upwards."""
+    breaks = None if loss.shape else find_breaks(loss, y)
+    if breaks is None or not (upwards := breaks.jump > 0).any():
+        return None
+    return Corners(*(field[upwards] for field in breaks))
+
+
+def find_breaks(loss: RowLoss, y: Array, eta: Array = None, output: int = 0) -> Corners | None:
+    """Where the slope along one output jumps either way, with the others as they are in ``eta``.
+
+    A step in the loss itself counts as a jump of minus infinity.
+    """
+    if not may_have_corners(loss, y):
+        return None
+    count = _switch_count(*loss.signature(y))
+    eta = np.zeros((*loss.shape, len(y))) if eta is None else eta
+    place, jump, radius = in_launches(_kernel(output), STARTS * count, loss, eta, y)
+    row, candidate = np.nonzero(jump.T)
+    return Corners(row, *(a[candidate, row] for a in (place, jump, radius))) if len(row) else None
+
+
+def _switches(loss: RowLoss, eta: Array, y: Array) -> Array:
+    traced = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, loss)
+    return switches(traced.jaxpr, traced.consts, eta, y, *jax.tree.leaves(loss))
+
+
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
+    loss, y = zeros_of(structure, kinds)
+    with jax.enable_x64(True):
+        return jax.eval_shape(_switches, loss, np.zeros(loss.shape), y).size
+
+
+@functools.cache
+def _kernel(output: int) -> Callable[..., Any]:
+    def kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
+        return by_blocks(lambda eta, y: _breaks_of_row(loss, eta, output, y), eta, y, count)
+
+    return kernel
+
+
+def _breaks_of_row(loss: RowLoss, base: Array, output: int, y: Array) -> tuple[Array, Array, Array]:
+    """From far on either side, Newton's method finds both roots of a convex switch."""
+
+    def whole(eta: Array) -> Array:
+        return base.at[output].set(eta) if loss.shape else eta
+
+    def along(eta: Array) -> tuple[Array, Array]:
+        value, slope = loss(whole(eta), y)
+        return value, slope[output] if loss.shape else slope
+
+    size = abs(y).max().astype(float)
+    crossing = jax.jit(lambda eta: _switches(loss, whole(eta), y), inline=True)
+    count = crossing.eval_shape(size).size
+    which = np.tile(np.eye(count, dtype=bool), (STARTS, 1))
+    starts = jnp.stack([-1 - 2 * size, 1 + 2 * size, 1.001 * y.ravel()[0] + 1e-9])
+
+    def radius(eta: Array) -> Array:
+        """An entry of y that dwarfs both eta and another entry takes no part in this switch."""
+        eta, entries = abs(eta), abs(y).reshape(1, -1)
+        involved = entries <= 1e6 * jnp.maximum(eta[:, None], entries.min())
+        return 16 * EPSILON * (eta + (entries * involved).max(axis=1)) + 1e-150
+
+    def newton(eta: Array, own: Array) -> Array:
+        value, slope = jax.jvp(
+            lambda eta: jnp.where(own, crossing(eta), 0).sum(), (eta,), (1 + 0 * eta,)
+        )
+        return jnp.where(value == 0, 0.0, value / slope)
+
+    def iterate(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        step = jax.vmap(newton)(state[0], which)
+        return state[0] - step, abs(step) > radius(state[0]) / 4, state[2] + 1
+
+    place, _, _ = jax.lax.while_loop(
+        lambda state: state[1].any() & (state[2] < MAX_NEWTON_STEPS),
+        iterate,
+        (jnp.repeat(starts, count), np.ones(len(which), bool), 0),
+    )
+    sides = jnp.stack([place - radius(place), place + radius(place)])
+    both = jax.vmap(jax.vmap(along))
+    (values, slopes), (_, curvatures) = jax.jvp(both, (sides,), (jnp.ones_like(sides),))
+    jump = slopes[1] - slopes[0]
+    real = abs(jump) > 1e-9 * abs(slopes).sum(axis=0) + CUSP * radius(place) * abs(curvatures).sum(
+        axis=0
+    )
+    rounding = 1e4 * radius(place) * abs(slopes).sum(axis=0) + 1e-9 * abs(values).sum(axis=0)
+    step = abs(values[1] - values[0])
+    is_step = (step > rounding + 1e-12 * abs(jump)) & (step < np.inf)
+    real = (real & (abs(jump) + step < np.inf)) | is_step
+    jump = jnp.where(is_step, -np.inf, jump)
+    near = abs(place[:, None] - place[None]) <= 2 * radius(place)[None]
+    repeated = (near & real[None] & np.tri(len(place), k=-1, dtype=bool)).any(axis=1)
+    return place, jnp.where(real & ~repeated, jump, 0.0), radius(place)

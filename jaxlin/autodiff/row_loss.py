@@ -1,0 +1,226 @@
+"""A loss made ready for the engine: the value and slope of one row."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlin.autodiff.indexing import disagree, guarded
+from jaxlin.autodiff.logarithms import with_safe_logarithms
+from jaxlin.autodiff.polynomials import degrees
+from jaxlin.autodiff.staging import Staged, stage, stand_in
+from jaxlin.core.compiled import MAX_PROGRAMS, call
+from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.devices import no_mesh
+from jaxlin.core.record import Record, static
+from jaxlin.models.loss import Loss
+
+PROBED_ROWS, PROBED_COLUMNS = 6, 32
+
+
+class RowLoss(Record):
+    source: Loss | Staged
+    shape: tuple[int, ...] = static()
+    """The shape of eta."""
+    integer: bool = static(default=False)
+    """Whether the loss needs y as an integer, to index with it."""
+    separate: bool = static(default=False)
+    """Whether each entry of eta has its own target and its own value."""
+    summed: bool = static(default=False)
+    """Whether those values are added up, for a penalty that ties the targets together."""
+    regular: bool = static(default=False)
+    """Whether it is known to be smooth and convex."""
+    convex: bool = static(default=False)
+    """Whether it is known or has been found to be convex."""
+
+    def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
+        return self.replace(shape=(targets,), separate=True, summed=summed)
+
+    @property
+    def for_one(self) -> "RowLoss":
+        """The inverse of :meth:`for_each`."""
+        return self.replace(shape=(), separate=False, summed=False) if self.separate else self
+
+    def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        y = y.astype(int if self.integer else float)
+        if self.separate:
+            values, slopes = jax.vmap(self.replace(separate=False))(eta, y)
+            return values.sum() if self.summed else values, slopes
+        if isinstance(self.source, Loss):
+            return jax.value_and_grad(self.source)(eta, y)
+        return self.source(eta, y)
+
+    def curve(self, eta: Array, y: Array, direction: Array) -> Array:
+        """The row's Hessian times ``direction``."""
+        product = jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
+        if self.regular or self.shape:
+            return product
+        return jax.numpy.where(jax.numpy.isinf(product), 0.0, product)  # exactly on a cusp
+
+    def curvature(self, eta: Array, y: Array) -> Array:
+        """The row's Hessian."""
+        if not self.shape:
+            return self.curve(eta, y, jax.numpy.ones_like(eta))
+        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
+
+    def ignores_shifts(self, y: Array) -> bool:
+        """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
+        if self.separate or self.shape in ((), (1,)):
+            return False
+        y = y[np.arange(16) * len(y) // 16]
+        etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
+        etas *= np.geomspace(0.1, 100, len(y))[:, None]
+        slopes = np.nan_to_num(call(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
+        return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
+
+    def misreads(self, y: Array) -> Array:
+        """Whether an index that is out of range affects the loss of any of these targets.
+
+        An index that comes from y is furthest out in the rows where some column is extreme.
+        """
+        copy = guarded(self.source) if isinstance(self.source, Staged) else None
+        if copy is None:
+            return np.False_
+        return call(_misreads, self, self.replace(source=copy), telling_rows(y))
+
+    def is_quadratic(self, y: Array) -> bool:
+        """Whether its operations show it to be a polynomial of degree two in eta."""
+        return _is_quadratic(*self.signature(y))
+
+    def signature(self, y: Array) -> tuple[Any, tuple[Any, ...]]:
+        """A key for what depends on its operations alone, for targets like ``y``."""
+        leaves, structure = jax.tree.flatten(self)
+        return structure, tuple((np.shape(a), np.result_type(a)) for a in (*leaves, y[0]))
+
+
+def telling_rows(y: Array) -> Array:
+    """A few targets on which to probe a loss: some spread through y, and its columns' extremes."""
+    columns = y.reshape(len(y), -1)[:, :PROBED_COLUMNS]
+    spread = np.arange(PROBED_ROWS) * len(y) // PROBED_ROWS
+    return y[namespace(y).concatenate([spread, columns.argmin(axis=0), columns.argmax(axis=0)])]
+
+
+def zeros_of(structure: Any, kinds: tuple[Any, ...]) -> tuple[RowLoss, Array]:
+    """A loss and a target with this signature."""
+    *leaves, y = (np.zeros(*kind) for kind in kinds)
+    return structure.unflatten(leaves), y
+
+
+@functools.lru_cache(maxsize=MAX_PROGRAMS)
+def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
+    loss, y = zeros_of(structure, kinds)
+    with jax.enable_x64(True):
+        jaxpr = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(np.zeros(loss.shape), y, loss)
+    return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
+
+
+def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Array:
+    """Etas lie near zero and near the target, so that the loss is likely not to be flat at both."""
+    etas = np.random.default_rng(0).uniform(0.2, 0.8, (len(y), *loss.shape))
+    first = y.reshape(len(y), -1)[:, 0].reshape(-1, *[1] * len(loss.shape))
+    probes = jax.numpy.concatenate([etas, etas + first]), jax.numpy.concatenate([y, y])
+    return disagree(jax.vmap(loss)(*probes)[0], jax.vmap(copy)(*probes)[0]).any()
+
+
+def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
+    return jax.vmap(loss)(etas, y)[1]
+
+
+def row_loss(
+    loss: Loss, shape: tuple[int, ...], y_shape: tuple[int, ...], traced: bool = False
+) -> RowLoss:
+    """Snapshot ``loss`` as it is now, for an eta and a y of these shapes."""
+    integer = isinstance(loss.labels, str)
+    if loss.pure:
+        return RowLoss(loss, shape, integer, regular=loss.regular, convex=loss.regular)
+
+    def snapshot(integer: bool) -> RowLoss:
+        y = np.zeros(y_shape, int if integer else float)
+        with no_mesh():
+            staged = stage_scalar(loss, f"the loss {loss}", np.zeros(shape), y, traced=traced)
+        return RowLoss(staged, shape, integer)
+
+    try:
+        return snapshot(integer)
+    except (TypeError, IndexError, ValueError, AssertionError) as error:
+        try:
+            with np.errstate(invalid="ignore"):  # A loss for floats may cast inf to y's type.
+                return snapshot(not integer)
+        except (TypeError, IndexError, ValueError, AssertionError):
+            raise error from error.__cause__
+
+
+def stage_scalar(
+    function: Callable[..., Any],
+    name: str,
+    *examples: Any,
+    as_written: bool = False,
+    traced: bool = False,
+) -> Staged:
+    """Stage a user's function with its gradient, or say how it has to be rewritten."""
+
+    def checked(*args: Any) -> Array:
+        result = function(*args)
+        if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
+            raise TypeError(f"{name} must return a number, not {type(result).__name__}")
+        if np.size(result) != 1:
+            raise ValueError(
+                f"{name} must return one number, not an array of shape {np.shape(result)}; "
+                "reduce it, for example with jnp.sum"
+            )
+        if np.iscomplexobj(result):
+            raise TypeError(f"{name} must return a real number, not a complex one")
+        return jax.numpy.asarray(result, float).reshape(())
+
+    with explained_tracing(name):
+        return stage(
+            jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)),
+            *examples,
+            traced=traced,
+        )
+
+
+def stage_function(function: Callable[..., Any], name: str, size: int, traced: bool) -> Staged:
+    """:func:`stage_scalar` for a function of one flat vector, whose indices must be in range."""
+    staged = stage_scalar(function, name, np.zeros(size), traced=traced)
+    if not traced:
+        require_in_range(staged, name, (size,))
+    return staged
+
+
+def require_in_range(staged: Staged, name: str, shape: tuple[int, ...]) -> None:
+    """Refuse a function of one array that reads past the end of some array."""
+    if not is_traced(staged) and (copy := guarded(staged)) is not None:
+        x = np.random.default_rng(0).uniform(0.2, 0.8, shape)
+        if call(_values_disagree, staged, copy, x):
+            raise IndexError(
+                f"{name} reads an array at an index that is out of range; count from 0"
+            )
+
+
+def _values_disagree(function: Staged, copy: Staged, x: Array) -> Array:
+    return disagree(*(jax.tree.leaves(each(x))[0] for each in (function, copy))).any()
+
+
+@contextlib.contextmanager
+def explained_tracing(name: str) -> Iterator[None]:
+    """Turn JAX's complaints about a user's function into how it has to be rewritten."""
+    try:
+        yield
+    except jax.errors.TracerBoolConversionError as error:
+        raise TypeError(
+            f"{name} branches on a value with Python's if, and, or, max or min; write "
+            "jnp.where(condition, a, b), jnp.maximum or jnp.minimum instead"
+        ) from error
+    except (
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+        jax.errors.ConcretizationTypeError,
+    ) as error:
+        raise TypeError(
+            f"{name} passes a value to NumPy, SciPy, math, float() or int(), which JAX cannot "
+            "follow; write it with jax.numpy instead (jnp.exp for np.exp, and so on)"
+        ) from error

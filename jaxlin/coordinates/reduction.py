@@ -1,0 +1,57 @@
+"""A ridge-penalised model with more columns than rows, solved with one column for each row.
+
+A part of the coefficients that is orthogonal to every row changes no eta and only adds to the
+penalty, so for any loss the minimiser lies in the span of the rows.
+"""
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+from jaxlin.inputs.checks import live_rows, require_finite
+from jaxlin.matrices.moments import exact_moments
+from jaxlin.matrices.row_space import RowSpace
+from jaxlin.models.penalties import l2
+from jaxlin.models.terms import L2
+from jaxlin.problems.problem import Problem
+
+MAX_ROWS = 4000  # beyond this the reduced Hessian is too large to factorise
+
+
+class Reduction(Record):
+    problem: Problem
+    """It replaces the user's, with the penalty ``l2(1)`` and no standardising."""
+    space: RowSpace
+    origin: Array
+    stretch: Array
+
+    @staticmethod
+    def applies(problem: Problem) -> bool:
+        (n, p), penalty = problem.X.shape, problem.penalty
+        wide = 2 < n < p and n <= MAX_ROWS and not problem.sparse
+        return wide and penalty.is_ridge and penalty.strength(L2, p).all()
+
+    @staticmethod
+    def of(problem: Problem) -> "Reduction":
+        X, _, weights, _, penalty, intercept, standardize, start = problem
+        require_finite("X", X, weights)
+        n, p = X.shape
+        rows = np.arange(n)[live_rows(weights)]
+        stretch = penalty.strength(L2, p) ** -0.5
+        if standardize:
+            stretch /= exact_moments(X, rows, weights).units
+        # An intercept absorbs any shift. One by a row, unlike the mean, keeps the rest independent.
+        origin = X[rows[0]].astype(float) if intercept else np.zeros(p)
+        rows = rows[int(intercept and len(rows) > 1) :]
+        space = RowSpace(X, rows, origin, stretch)
+        reduced = np.zeros((n, space.coordinates.shape[1]))
+        reduced[rows] = space.coordinates
+        if start is not None:
+            coef = start[:, :-1]
+            start = np.column_stack([space.reduce(coef / stretch), start[:, -1] + coef @ origin])
+        problem = problem._replace(X=reduced, penalty=l2(1), standardize=False, start=start)
+        return Reduction(problem, space, origin, stretch)
+
+    def outward(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
+        coef = self.space.expand(coef) * self.stretch
+        return coef, intercept - coef @ self.origin

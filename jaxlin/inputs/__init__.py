@@ -1,0 +1,1 @@
+"""Reading and checking X, y and labels in the forms that users hold them."""

@@ -1,0 +1,1 @@
+"""Storage: a block of X, dense or sparse, and the products with it."""

@@ -1,0 +1,1 @@
+"""What is to be fitted, once the input has been checked."""

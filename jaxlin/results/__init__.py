@@ -1,0 +1,1 @@
+"""What a fit returns: predicting from it, saving it and loading it."""

@@ -1,0 +1,131 @@
+"""One fit on selected columns: for few among many, a sparse X, kinks or learned parameters."""
+
+import numpy as np
+
+from jaxlin.coordinates.design import Design
+from jaxlin.coordinates.selection import Selection, dependence_among
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.data.rows import sample_index
+from jaxlin.inputs.checks import all_finite
+from jaxlin.matrices.dependence import panels
+from jaxlin.matrices.tiles import Tiles
+from jaxlin.models.model import Penalty
+from jaxlin.objectives.shape import Shape
+from jaxlin.problems.problem import Problem
+from jaxlin.routes import choice
+from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
+from jaxlin.routes.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.solve import Options, Solution
+
+SAMPLE_ROWS = 2000
+LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
+
+
+def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
+    """For one target."""
+    fitted = _fit(problem, solver, options)
+    unpenalised = not problem.penalty.has_strength
+    if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
+        return fitted
+    if fitted.solution.newton.pivot >= ILL_CONDITIONED:
+        factorised = fitted.solution.newton.pivot < np.inf
+        return fitted._replace(known_rank=problem.shape.p if factorised else None)
+    if problem.sparse:
+        return _with_dependence(problem, fitted)
+    return _on_better_columns(problem, solver, options) or fitted
+
+
+def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
+    selection = Selection(problem, kinked=solver.finds_kinks)
+    whole = takes_all(selection) or not (solver.finds_kinks or choice.is_wide_and_sparse(problem))
+    whole |= not choice.is_automatic(solver)
+    x, kkt_ratio = np.zeros((1, selection.shape.size)), np.full(selection.shape.size, np.inf)
+    given = None if problem.start is None else problem.start[:, : selection.shape.width].ravel()
+    if whole and given is None and choice.is_automatic(solver) and not solver.finds_kinks:
+        given = _fit_to_sample(problem, solver)
+    if whole and given is not None:
+        x[0] = given
+    elif not (whole and solver.finds_kinks):  # an interior-point method makes its own start
+        found = empty_fit(selection, 1.0, constant=whole)
+        if given is not None and not solver.finds_kinks:
+            other = assessed(selection, given)
+            found = found if found.solutions.objective < other.solutions.objective else other
+        if found.solutions.converged[0] or given is not None:
+            assert found.gradients is not None
+            x, kkt_ratio = found.solutions.x, selection.kinks.kkt_ratio(found.gradients[0])
+        else:
+            whole = True  # from where it diverged to, the divergence could not be seen again
+    lanes = int(not (whole or options.history or solver.finds_kinks))
+    options = options._replace(tol=options.tol * (LINEAR_MARGIN if lanes else 1))
+    method = Method(solver, options, lanes)
+    found = solve_on_working_sets(selection, np.ones(1), x, None if whole else kkt_ratio, method)
+    return as_fitted(selection.shape, found.solutions.one(0))
+
+
+def _fit_to_sample(problem: Problem, solver: Solver) -> Array | None:
+    """A start for tall data, which saves over half of the iterations on them."""
+    live = problem.live
+    size = max(SAMPLE_ROWS, 40 * problem.shape.width)
+    if len(live) < 4 * size:
+        return None
+    sample = problem.on_rows(live[sample_index(len(live), size)])
+    if not all_finite(sample.X):
+        return None  # the fit itself names the entry
+    sample = sample._replace(penalty=size / len(live) * problem.penalty)
+    solution = _fit(sample, solver, Options(solver.default_tol, 30, progress=False)).solution
+    return solution.x if solution.status is Status.CONVERGED else None
+
+
+def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fitted | None:
+    """Without dependent columns, and with orthogonal ones if need be. None if they are so."""
+    X, weights, intercept = problem.X, problem.weights, problem.intercept
+    shape = Shape(X.shape[1], (), intercept)
+    design = Design.of(Tiles(X, compact=False), weights, Penalty(), shape, problem.standardize)
+    design = design.conditioned()
+    assert design.dependence is not None
+    kept, columns = design.dependence.kept, design.matrix.X
+    if design.basis is None:
+        if len(kept) == X.shape[1]:
+            return None
+        columns = np.vstack(
+            [each[:, kept] for _, each in panels(X, weights, design.centre, design.scale)]
+        )
+
+    def outward(slopes: Array) -> tuple[Array, Array]:
+        rows = np.zeros((len(slopes), design.matrix.X.shape[1] + intercept))
+        rows[:, kept if design.basis is None else np.arange(len(kept))] = slopes
+        return design.outward(rows)
+
+    better = problem._replace(X=columns, penalty=Penalty(), standardize=False, start=None)
+    slopes, intercepts, solution, *_ = _fit(better, solver, options)
+    (coef, shift), direction = outward(slopes), solution.newton.direction
+    if len(direction) == better.shape.size:
+        moves = direction.reshape(len(coef), -1)
+        direction = np.hstack(
+            [outward(moves[:, : len(kept)])[0] * design.scale, moves[:, len(kept) :]]
+        )
+        solution = solution._replace(newton=solution.newton._replace(direction=direction.ravel()))
+    return Fitted(coef, intercepts + shift, solution, None, len(kept), design.dependence)
+
+
+def _with_dependence(problem: Problem, fitted: Fitted) -> Fitted:
+    """For a sparse X, the shortest of equally good coefficients, if its Gram matrix shows any."""
+    p = problem.shape.p
+    columns, found = dependence_among(problem, np.ones(p, bool))
+    scale = columns.scale[:p]
+    before = fitted.coef * scale
+    after = found.shortest(before, np.ones(p) if problem.standardize else scale)
+    if abs(columns.matvec(after - before)).max() > 1e-9 * abs(columns.matvec(before)).max():
+        return fitted  # they were only nearly dependent
+    intercept = fitted.intercept + (before - after) / scale @ columns.centre[:p]
+    return Fitted(after / scale, intercept, fitted.solution, None, len(found.kept), found)
+
+
+def as_fitted(shape: Shape, solution: Solution) -> Fitted:
+    """From a solution in the user's units."""
+    rows = solution.x.reshape(-1, shape.width)
+    intercept = rows[:, -1] if shape.width > shape.p else np.zeros(len(rows))
+    return Fitted(rows[:, : shape.p], intercept, solution, None)

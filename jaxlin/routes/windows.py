@@ -1,0 +1,81 @@
+"""A path for one target, a few neighbouring strengths at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.coordinates.selection import Selection
+from jaxlin.core.control import Array
+from jaxlin.core.status import Status
+from jaxlin.routes.working_sets import WorkingSetFit, solve_on_working_sets, takes_all
+from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.solutions import Solutions
+from jaxlin.steps.proximal_model import SLACK
+from jaxlin.steps.shared_model import LANES
+
+WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
+QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
+TALL = 20  # rows for each parameter, from which passes cost so much that wider windows pay
+LOOKBACK = 4  # strengths over which a trend is taken
+MAX_REACH = 4  # how many times as far it is carried forward
+
+
+class _Known(NamedTuple):
+    lam: float
+    x: Array
+    gradient: Array | None
+
+
+def windows(
+    selection: Selection, empty: WorkingSetFit, lams: Array, method: Method
+) -> Iterator[Solutions]:
+    """For consecutive runs of ``lams``, which fall, starting from the ``empty`` fit."""
+    assert empty.gradients is not None
+    known, first = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])], 0
+    fixed = selection.penalised.any() and not (selection.shrinks_others or selection.rest.any())
+    if fixed:  # then it is the answer at every great strength
+        kkt_ratios = (selection.kinks.kkt_ratio(empty.gradients[0], lam) for lam in lams)
+        moves = (each[selection.penalised].max() > 1 + SLACK for each in kkt_ratios)
+        if first := next((k for k, moved in enumerate(moves) if moved), len(lams)):
+            yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
+    tall = len(selection.observed.y) > TALL * selection.shape.size
+    while first < len(lams):
+        whole = known[-1].gradient is None or takes_all(selection)
+        if selection.quadratic and whole:
+            window = lams[first : first + QUADRATIC_WINDOW]
+        else:
+            window = lams[first : first + LANES * (1 + tall)]
+            window = window[window >= WINDOW_RATIO * window[0]]
+        x, kkt_ratio = _predicted(selection, known[0], known[-1], window)
+        found, gradients = solve_on_working_sets(selection, window, x, kkt_ratio, method)
+        if (found.status == Status.NON_FINITE.value).any():  # a guess left the loss's domain
+            x = np.tile(known[-1].x, (len(window), 1))
+            found, gradients = solve_on_working_sets(selection, window, x, kkt_ratio, method)
+        if fixed and selection.corners:  # where the empty fit is as good, it is the one to give
+            (least,) = empty.solutions.objective
+            tied = found.converged & (found.objective >= least - 1e-11 * abs(least))
+            found.x[tied], found.objective[tied] = empty.solutions.x[0], least
+        for k in np.flatnonzero(found.converged)[-LOOKBACK:]:
+            known.append(_Known(window[k], found.x[k], None if gradients is None else gradients[k]))
+        known, first = known[-LOOKBACK:], first + len(window)
+        yield found
+
+
+def _predicted(
+    selection: Selection, earlier: _Known, last: _Known, window: Array
+) -> tuple[Array, Array | None]:
+    """Starts for a window and the KKT ratio at its end, extrapolated from two solutions."""
+    x, gradient = np.tile(last.x, (len(window), 1)), last.gradient
+    if 1.001 * last.lam < earlier.lam < np.inf:
+        reach = (np.sqrt(last.lam) - np.sqrt(window)) / (np.sqrt(earlier.lam) - np.sqrt(last.lam))
+        moving = np.flatnonzero(last.x)
+        now = last.x[moving]
+        guess = now + np.outer(reach.clip(max=MAX_REACH), now - earlier.x[moving])
+        x[:, moving] = np.where(selection.penalised[moving] & (guess * now < 0), 0.0, guess)
+        if gradient is not None and earlier.gradient is not None:
+            reach = min((last.lam - window[-1]) / (earlier.lam - last.lam), MAX_REACH)
+            gradient = gradient + reach * (gradient - earlier.gradient)
+    if gradient is None:
+        return x, None
+    return x, selection.kinks.kkt_ratio(gradient, window[-1])

@@ -1,0 +1,1 @@
+"""The parts of an iteration: which way to go, and how far."""

@@ -1,0 +1,171 @@
+"""Solving with a Hessian that may be singular, indefinite or too large to form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, tiny, while_loop
+from jaxlin.objectives.base import Objective, Point
+from jaxlin.objectives.kinks import Bend
+from jaxlin.steps.cholesky import DAMPING, INDEFINITE, Solved, factorise
+
+MAX_CG_STEPS = 2000
+NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise counts as none
+
+
+class _Conjugate(NamedTuple):
+    step: Array
+    residual: Array
+    direction: Array
+    square: Array
+    """The residual's squared norm, in units of the objective."""
+    curve: Array
+    """The relative curvature along the last direction."""
+    count: Array
+    last: Array
+    """The direction that ``curve`` belongs to."""
+
+
+class Curvature:
+    """A Hessian at a point."""
+
+    matrix: Array
+    """Unless it is matrix-free."""
+
+    def __init__(self, objective: Objective, point: Point, diagonal: Array) -> None:
+        xp = self.xp = namespace(point.x)
+        self.value, self.epsilon = abs(objective.total(point)), loosened(EPSILON, point.x)
+        # Where the objective is flat, use the curvature with which its slope would use it up.
+        objective_scale = self.value + abs(point.gradient) @ abs(point.x)
+        implied = point.gradient * (
+            point.gradient / xp.where(objective_scale > 0, objective_scale, 1.0)
+        )
+        flat = abs(diagonal) <= loosened(1e-12, point.x) * implied
+        rounding = loosened(1e-10, point.x) * self.value
+        flat &= ~(abs(point.gradient) * objective.greatest_spread < rounding)
+        scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
+        largest = scale.max(initial=0)
+        self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
+        """A positive stand-in for the diagonal. It makes all else independent of units."""
+        self.reducible_value = xp.fmin(self.value, largest * objective.greatest_spread**2)
+        """The value, unless a constant in the loss or one wild target has inflated it."""
+        self.noise = self.epsilon**2 * (
+            abs(diagonal) @ objective.rounding(point.x) ** 2 + self.reducible_value
+        )
+        """The decrease that rounding errors alone would appear to offer."""
+        self.slope_noise = self.epsilon**2 * (
+            abs(diagonal) @ objective.cancellation(point.x) ** 2 + self.reducible_value
+        )
+        """The same along a direction with no curvature. A linear model's etas do not move along
+        one, so their rounding errors give it no slope."""
+
+    def times(self, v: Array) -> Array:
+        raise NotImplementedError
+
+    def coherence(self, x: Array) -> Array:
+        """``x @ H @ x`` as a share of what the diagonal gives: small if ``x`` cancels itself."""
+        return self.xp.fmin(abs(x @ self.times(x)) / (x**2 @ self.scale), 1.0)
+
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        """``(H + bend)^-1 rhs`` within the ``free`` coordinates, at an acute angle to ``rhs``."""
+        raise NotImplementedError
+
+    def weakest(self, v: Array, free: Array | None) -> Array:
+        """From a random ``v``, a direction of little or negative curvature."""
+        cg = self._iterated(v, free, None, exactly=True)[0]
+        return self.xp.where(cg.curve > 0, cg.step, cg.last)
+
+    def _iterated(
+        self, rhs: Array, free: Array | None, bend: Bend | None, *, exactly: bool
+    ) -> tuple[_Conjugate, Array]:
+        """Preconditioned conjugate gradients: the last state, and whether it ended in time."""
+        xp = self.xp
+        scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
+        inverse = 1 / scale if free is None else free / scale
+        initial = rhs @ (inverse * rhs)
+
+        def unsolved(cg: _Conjugate) -> Array:
+            # Far from the minimum a rough step will do. The last one has to be accurate, since
+            # a weakly curved direction can hide in a small residual.
+            gain = (rhs @ cg.step) / (self.value + tiny(rhs))
+            rough = xp.minimum(xp.sqrt(abs(gain)), 1e-2)
+            accuracy = xp.where(exactly | (gain < loosened(1e-9, rhs)), loosened(1e-14, rhs), rough)
+            return (cg.square > xp.maximum(accuracy * initial, self.noise)) & (cg.curve > 0)
+
+        def iterate(cg: _Conjugate) -> _Conjugate:
+            product = self.times(cg.direction)
+            if bend is not None:
+                product = product + bend.times(cg.direction)
+            length = cg.direction**2 @ scale
+            curve = cg.direction @ product / length
+            size = cg.square / (length * xp.where(curve > 0, curve, loosened(DAMPING, rhs) - curve))
+            residual = cg.residual - size * product
+            square = residual @ (inverse * residual)
+            direction = inverse * residual + square / cg.square * cg.direction
+            step = cg.step + size * cg.direction
+            return _Conjugate(step, residual, direction, square, curve, cg.count + 1, cg.direction)
+
+        limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
+        cg = while_loop(
+            lambda cg: unsolved(cg) & (cg.count < limit),
+            iterate,
+            _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0), rhs),
+        )
+        return cg, ~unsolved(cg)
+
+
+class Dense(Curvature):
+    def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Array) -> None:
+        super().__init__(objective, point, matrix.diagonal())
+        self.matrix, self.damping = matrix, damping
+        if not objective.is_convex:
+            # At the saddle of x * y the diagonal vanishes, and says nothing of the other entries.
+            unit = 1 / self.xp.sqrt(self.scale)
+            self.scale = self.scale * self.xp.fmax(
+                (abs(matrix) * unit[None]).max(axis=1) * unit, 1.0
+            )
+
+    def times(self, v: Array) -> Array:
+        return self.matrix @ v
+
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        matrix, scale = self.matrix, self.scale
+        if bend is not None:
+            matrix, scale = matrix + bend.matrix(), scale + bend.diagonal - bend.radial**2
+        return factorise(matrix, scale, free, self.damping).solve(rhs)
+
+    def weakest(self, v: Array, free: Array | None) -> Array:
+        """Damping hides the negative curvature that conjugate gradients run into."""
+        solved = self.solve(v, free)
+        return cond(
+            solved.indefinite, lambda: Curvature.weakest(self, v, free), lambda: solved.step
+        )
+
+
+class MatrixFree(Curvature):
+    """A Hessian that is known only by its products, and is solved by conjugate gradients."""
+
+    def __init__(self, objective: Objective, point: Point) -> None:
+        self._times, diagonal = objective.curvature_products(objective.off_cusps(point.x))
+        super().__init__(objective, point, diagonal)
+
+    def times(self, v: Array) -> Array:
+        return self._times(v)
+
+    def coherence(self, x: Array) -> Array:
+        return 1.0  # not worth a pass over the data
+
+    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+        cg, complete = self._iterated(rhs, free, bend, exactly=False)
+        indefinite = cg.curve < -loosened(INDEFINITE, rhs)
+        return Solved(cg.step, np.float64(np.inf), indefinite, complete)
+
+
+def curvature_at(
+    objective: Objective, point: Point, dense: bool | None = None, damping: Array = None
+) -> Curvature:
+    """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
+    if objective.dense if dense is None else dense:
+        damping = loosened(DAMPING, point.x) if damping is None else damping
+        return Dense(objective, point, objective.hessian(objective.off_cusps(point.x)), damping)
+    return MatrixFree(objective, point)

@@ -1,0 +1,181 @@
+"""Minimising a quadratic model plus a nonsmooth penalty: the subproblem of proximal Newton.
+
+Two methods take turns. Accelerated proximal gradient finds which coefficients are at a kink, but is
+slow to finish if the Hessian is ill conditioned. A Newton step among the others finishes at once
+when the kinks are right, as they are from the start in the last outer iterations.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
+from jaxlin.core.devices import unbatched
+from jaxlin.objectives.base import Point
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.nonsmooth import Nonsmooth
+from jaxlin.objectives.users_prox import UsersProx
+from jaxlin.steps.cholesky import SINGULAR, Solved
+from jaxlin.steps.curvature import NOISE_MARGIN, Curvature, MatrixFree
+from jaxlin.steps.fista import Descent, Iterate, fista_step
+
+MAX_ROUNDS = 50
+BURST = 30  # gradient steps in the first round; each later round takes this many more
+LONGEST_BURST = 300
+ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
+SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
+NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
+SEMISMOOTH_STEPS = 12
+
+
+class _Model(NamedTuple):
+    curvature: Curvature
+    point: Point
+    penalty: Nonsmooth
+
+    def at(self, z: Array) -> Iterate:
+        return Iterate(z, self.point.gradient + self.curvature.times(z - self.point.x))
+
+    def change(self, old: Iterate, new: Iterate) -> Array:
+        return (old.slope + new.slope) @ (new.z - old.z) / 2 + self.penalty.change(old.z, new.z)
+
+    def is_negligible(self, correction: Array, z: Array, rounding: float) -> Array:
+        whole = NEGLIGIBLE * abs(z - self.point.x).max()
+        return abs(correction).max() <= whole + rounding * abs(z).max()
+
+
+class _Turn(NamedTuple):
+    iterate: Iterate
+    solved: Solved
+    on_course: Array
+    """Whether the kinks are right, so that Newton steps alone will finish."""
+    pruning: Array = np.False_
+    """Whether a singular face led to a kink. Gradient steps would only undo that."""
+
+
+def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> Solved:
+    """The step ``d`` that minimises ``gradient @ d + d @ H @ d / 2 + penalty(x + d)``."""
+    model, start = _Model(curvature, point, penalty), Iterate(point.x, point.gradient)
+    metric = penalty.metric(curvature.scale)
+    newton_turn = _face_step if isinstance(penalty, Kinks) else _semismooth_steps
+
+    def descend(origin: Iterate, steps: Array) -> Iterate:
+        return while_loop(
+            lambda s: (s[1] > 0) & (s[0].pull > 0),
+            lambda s: (fista_step(curvature.times, metric, penalty, s[0]), s[1] - 1),
+            (Descent(origin, origin), steps),
+        )[0].current
+
+    def take_turns(state: tuple[Iterate, Solved, Array, Array]) -> tuple:
+        old, _, rounds, _ = state
+        faced, solved, on_course, pruning = newton_turn(model, old)
+        steps = curvature.xp.minimum(BURST * (rounds + 1), LONGEST_BURST)
+        new = cond(on_course | pruning, lambda: faced, lambda: descend(faced, steps))
+        # On an indefinite model, a lower value need not lie downhill from the start.
+        downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
+        new = select(downhill | solved.complete, new, old)
+        gain = -model.change(start, new)
+        far = gain > loosened(1e-9, point.x) * curvature.value
+        enough = (-model.change(old, new) < ENOUGH * gain) & far & ~pruning
+        enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
+        rounds = rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
+        return new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill
+
+    blank = Solved(point.x, np.float64(1), np.False_, np.False_)
+    end, solved, _, _ = while_loop(
+        lambda state: ~state[3] & (state[2] < MAX_ROUNDS),
+        take_turns,
+        (start, blank, np.float64(0), np.False_),
+    )
+    stuck = ~solved.complete & (end.z == point.x).all()
+    plain = penalty.prox(point.x - point.gradient / metric, 1 / metric)
+    return solved._replace(step=select(stuck, plain, end.z) - point.x)
+
+
+def _face_step(model: _Model, old: Iterate) -> _Turn:
+    """Newton's step with all that is at a kink held there."""
+    curvature, penalty, xp = model.curvature, model.penalty, model.curvature.xp
+    assert isinstance(penalty, Kinks)
+    face = penalty.face(old.z)
+    solved = curvature.solve(-penalty.residual(*old) * face.free, face.free, face.bend)
+    reach = face.reach(solved.step) * (1 + loosened(1e-12, old.z))
+
+    # Try to pass many kinks at once. Going only as far as the first one gains, unless groups bend.
+    def shorten(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
+        size = xp.minimum(1.0, xp.maximum(state[1] / 4, xp.where(state[1] > reach, reach, 0.0)))
+        return model.at(face.slide(size * solved.step)), size
+
+    exact, shortest = np.True_, reach
+    if face.bend is not None:
+        exact = model.is_negligible(solved.step, old.z + solved.step, loosened(1e-12, old.z))
+        shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
+    new, size = while_loop(
+        lambda s: (s[1] > 1) | ((s[1] > shortest) & ~(model.change(old, s[0]) < 0)),
+        shorten,
+        (old, np.float64(4)),
+    )
+    slack = loosened(SLACK, old.z) * penalty.total_strength
+    slack += xp.sqrt(curvature.noise * curvature.scale)
+    settled = face.free | (abs(penalty.residual(*new)) <= slack)
+    # A coefficient on the verge of leaving zero may cross it by rounding alone.
+    noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
+    on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
+    pruning = (solved.pivot < loosened(SINGULAR, old.z)) & (reach < 1) & (face.bend is None)
+    return _Turn(new, solved._replace(complete=on_course & exact), on_course, pruning)
+
+
+def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
+    """Newton's method on ``z = prox(z - step * slope)``, with the prox's Jacobian from autodiff.
+
+    It need not descend, so the lowest point that it passes is kept.
+    """
+    curvature, penalty, xp = model.curvature, model.penalty, model.curvature.xp
+    assert isinstance(penalty, UsersProx)
+    step = 1 / penalty.metric(curvature.scale)
+    stiffness = step * curvature.scale
+    # Where columns differ in units, rounding can hide the whole of a step along some of them.
+    rounding = 100 * curvature.epsilon * xp.maximum(stiffness.max(), 1 / stiffness.min())
+
+    def turn(iterate: Iterate, complete: Array) -> _Turn:
+        complete &= rounding < loosened(1e-6, step)
+        return _Turn(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
+
+    if isinstance(curvature, MatrixFree):
+        moved = penalty.prox(old.z - step * old.slope, step) - old.z
+        return turn(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
+    identity = np.eye(len(step))
+    forward = (
+        identity - step[:, None] * curvature.matrix - loosened(1e-13, step) * xp.diag(stiffness)
+    )
+    safe = step / abs(identity - forward).sum(axis=1).max()  # a step that is sure to descend
+
+    def iterate(state: tuple[Iterate, Iterate, Array, Array]) -> tuple:
+        current, best, count, _ = state
+        v = current.z - step * current.slope
+        jacobian = identity - penalty.prox_jacobian(v, step) @ forward
+        correction = _solution(jacobian, penalty.prox(v, step) - current.z)
+        current = model.at(current.z + correction)
+        landed = model.at(penalty.prox(current.z - safe * current.slope, safe))
+        done = model.is_negligible(correction, current.z, rounding)
+        objective_scale = abs(landed.slope) @ abs(landed.z) + curvature.value
+        lower = model.change(best, landed) <= done * rounding * objective_scale
+        return (
+            current,
+            select(lower, landed, best),
+            count + 1 + done * SEMISMOOTH_STEPS,
+            done & lower,
+        )
+
+    _, best, _, complete = while_loop(
+        lambda state: state[2] < SEMISMOOTH_STEPS, iterate, (old, old, np.int64(0), np.False_)
+    )
+    return turn(best, complete)
+
+
+def _solution(matrix: Array, rhs: Array) -> Array:
+    """NaN or infinity if the matrix is singular."""
+    if namespace(matrix) is not np:
+        return unbatched(namespace(matrix).linalg.solve)(matrix, rhs)
+    *_, solution, failed = lapack.dgesv(matrix, rhs)
+    return np.nan * rhs if failed else solution

@@ -1,0 +1,199 @@
+"""Proximal Newton steps for several strengths from one float32 Hessian, as matrix products."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.linalg import lapack
+
+from jaxlin.core.buffers import aligned
+from jaxlin.core.compiled import launch, to_host
+from jaxlin.core.control import TINY, Array, namespace, while_loop
+from jaxlin.objectives.base import Point
+from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.nonsmooth import Nonsmooth
+from jaxlin.objectives.restricted import Restricted
+from jaxlin.steps.cholesky import DAMPING, ROUGH_PIVOT
+from jaxlin.steps.curvature import Dense
+from jaxlin.steps.fista import Descent, Iterate, fista_step
+from jaxlin.steps.newton_step import newton_step
+
+# Working sets are padded to one of these sizes, each of which takes about 0.2 s to compile.
+SIZES = 64, 256, 512, 768, 1152, 1728, 2592, 4096
+LANES = 8  # a product with this many vectors takes twice as long as with one
+MAX_STEPS = 1000  # by then a factorisation for each strength would have been as quick
+LONE_STEPS = 200  # the same for a single strength, whose steps run on the host
+ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
+
+
+def padded_size(size: int) -> int:
+    return next((padded for padded in SIZES if size <= padded), size)
+
+
+class Steps(NamedTuple):
+    """Each field has a row or an entry for each strength."""
+
+    z: Array
+    """Where the step leads."""
+    residual: Array
+    """The model's smallest subgradient there."""
+    decrement: Array
+    complete: Array
+
+
+class _Model(NamedTuple):
+    matrix: Array
+    ridge: Array
+    kinks: Nonsmooth
+
+
+class SharedModel:
+    """The Hessian of the loss at one point, standing in for that at points nearby."""
+
+    def __init__(self, objective: Restricted, x: Array, lanes: int, tol: float) -> None:
+        self._objective, self._lanes, size = objective, lanes, len(x)
+        weights = objective.observed.weights
+        self._unit = 1.0 if weights is None else weights.max()  # keeps within float32's range
+        self._gram = objective.loss_hessian(x, np.float32, self._unit)
+        diagonal = abs(self._gram.diagonal()).astype(float)
+        self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
+        self._model = _Model(self._gram, objective.smooth.ridge, objective.nonsmooth)
+        if lanes > 1:
+            self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
+        # For a quadratic loss the model is the objective, so the first step can be the answer.
+        self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
+        self._free = np.zeros(size, bool)
+        self._factor: tuple[Array, Array] | None = None
+
+    def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
+        """In float64, with the ridge."""
+        matrix = self._gram * np.float64(stiffness * self._unit)
+        np.einsum("ii->i", matrix)[:] += 2 * lam * self._objective.smooth.ridge
+        return matrix
+
+    def steps(self, lams: Array, stiffness: Array, points: Point, careful: Array) -> Steps:
+        """Minimise each strength's model, in which the loss's Hessian is times ``stiffness``.
+
+        Those marked ``careful`` get a factorisation each, and the others share FISTA's products.
+        """
+        (x, _, gradient), objective, quick = points, self._objective, np.flatnonzero(~careful)
+        z, residual, complete = x.copy(), np.zeros(x.shape), np.zeros(len(x), bool)
+        kinks = objective.nonsmooth
+        if len(quick):
+            own = lams[quick], stiffness[quick], x[quick], gradient[quick]
+            z[quick], slope, complete[quick] = self._descend(*own)
+            residual[quick] = kinks.times(lams[quick, None]).residual(z[quick], slope)
+        for k in np.flatnonzero(careful):
+            alone, point = objective.at(lams[k]), Point(*(field[k] for field in points))
+            matrix = alone.lent(self.matrix(lams[k], stiffness[k]), x[k] != 0)
+            newton = newton_step(alone, point, Dense(alone, point, matrix, DAMPING))
+            z[k] = alone.feasible(x[k] + newton.direction)
+            complete[k] = newton.certain and newton.pivot > ROUGH_PIVOT
+        self._accuracy = ACCURACY
+        decrement = -((z - x) * gradient).sum(axis=1) - lams * kinks.change(x, z)
+        return Steps(z, residual, decrement, complete)
+
+    def corrections(self, lam: float, z: Array, residuals: Array) -> Array:
+        """The Newton steps that the ``residuals`` call for, with every parameter free that is off
+        its kink in any row. They bound what the steps to ``z`` have left, or are infinite."""
+        free = z.any(axis=0) | residuals.any(axis=0)
+        if (free & ~self._free).any():
+            self._free, self._factor = free, self._factorised(lam, free, z[-1])
+        if self._factor is None:
+            return np.where(self._free.any(), np.inf, residuals)
+        (lower, unit), steps = self._factor, np.zeros_like(residuals)
+        scaled = residuals[:, self._free] * unit
+        size = abs(scaled).max() + TINY
+        steps[:, self._free] = lapack.spotrs(lower, scaled.T / size, lower=True)[0].T * (
+            size * unit
+        )
+        return steps
+
+    def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Array, Array] | None:
+        """Cholesky's factor at a unit diagonal and what scales to that, if float32 resolves it."""
+        gram = (
+            self._objective.lent(self._gram.copy(), free)
+            if self._objective.shiftless
+            else self._gram
+        )
+        matrix = gram.compress(free, axis=0).compress(free, axis=1)
+        kinks = self._objective.nonsmooth
+        if isinstance(kinks, Kinks) and kinks.groups is not None:  # they bend least where largest
+            bend = kinks.take(free).times(lam / self._unit).face(z[free]).bend
+            assert bend is not None
+            matrix += bend.matrix(np.float32)
+        diagonal = matrix.diagonal() + 2 * lam * self._objective.smooth.ridge[free] / self._unit
+        if not diagonal.min() > 0:
+            return None
+        unit = (diagonal**-0.5).astype(np.float32)
+        matrix *= unit
+        matrix *= unit[:, None]
+        np.fill_diagonal(matrix, 1)
+        lower, failed = lapack.spotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+        resolved = not failed and lower.diagonal().min() ** 2 > ROUGH_PIVOT
+        return (lower, (self._unit * diagonal) ** -0.5) if resolved else None
+
+    def _descend(
+        self, lams: Array, stiffness: Array, x: Array, gradient: Array
+    ) -> tuple[Array, ...]:
+        """The ends, the model's gradients there, and whether FISTA had finished."""
+        (count, size), objective, stiffness = x.shape, self._objective, self._unit * stiffness
+        scales = np.outer(stiffness, self._diagonal) + np.outer(2 * lams, objective.smooth.ridge)
+        reach = abs(gradient / scales).max(axis=1) + abs(x).max(axis=1) + TINY
+        numbers = np.array([lams, stiffness, reach, np.full(count, self._accuracy)]).T
+        vectors = np.zeros((count, 3, len(self._model.ridge)))
+        vectors[:, 0, :size], vectors[:, 1, :size], vectors[:, 2, size:] = x, gradient, 1
+        vectors[:, 2, :size] = objective.nonsmooth.metric(scales)
+        if self._lanes == 1:
+            ends = [_fista(self._model, *lane) for lane in zip(numbers, vectors, strict=True)]
+            z, slope, complete = map(np.array, zip(*ends, strict=True))
+        else:
+            groups = (
+                np.arange(count + -count % self._lanes).reshape(-1, self._lanes).clip(0, count - 1)
+            )
+            ends = to_host([launch(_fista, self._model, numbers[g], vectors[g]) for g in groups])
+            z, slope, complete = map(np.concatenate, zip(*ends, strict=True))
+        return z[:count, :size], slope[:count, :size], complete[:count]
+
+
+def _padded(values: Array, size: int) -> Array:
+    padded = aligned((size,) * values.ndim, values.dtype)
+    padded[len(values) :], padded[..., len(values) :] = 0, 0
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
+
+
+def _fista(model: _Model, numbers: Array, vectors: Array) -> tuple[Array, Array, Array]:
+    """For one lane on the host, or for several in step when traced.
+
+    The iterates are float64. Only their moves are rounded, for the product.
+    """
+    xp, lone = namespace(vectors), vectors.ndim == 2
+
+    def step(numbers: Array, metric: Array, state: Descent) -> Descent:
+        lam, stiffness, reach, _ = numbers
+
+        def times(v: Array) -> Array:
+            product = (v * (1 / reach)).astype(np.float32) @ model.matrix
+            return stiffness * reach * product.astype(float) + 2 * lam * model.ridge * v
+
+        return fista_step(times, metric, model.kinks.times(lam), state)
+
+    def iterate(state: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
+        descent, target, count = state
+        descent = (step if lone else jax.vmap(step))(numbers, vectors[..., 2, :], descent)
+        first = numbers[..., 3] ** 2 * descent.pull
+        return descent, xp.where(target == np.inf, first, target), count + 1
+
+    def unfinished(descent: Descent, target: Array) -> Array:
+        return (descent.pull > target) | (descent.pull == np.inf)
+
+    start, ones = Iterate(vectors[..., 0, :], vectors[..., 1, :]), np.ones(vectors.shape[:-2])
+    descent, target, _ = while_loop(
+        lambda state: (
+            unfinished(*state[:2]).any() & (state[2] < (LONE_STEPS if lone else MAX_STEPS))
+        ),
+        iterate,
+        (Descent(start, start, ones, 0 * ones, np.inf * ones), np.inf * ones, np.int64(0)),
+    )
+    return *descent.current, ~unfinished(descent, target)
