@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.analysis.check_penalty import about_penalty
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import stage_scalar
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record
 from jaxlin.fitting.reading import read_problem
@@ -85,7 +85,7 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
         lines[:, target.learned.first :] = 0
 
     def scan(t: Array) -> _Scan:
-        return _Scan(t, *call(_along, staged, lines, targets, t))
+        return _Scan(t, *evaluate(_along, staged, lines, targets, t))
 
     def place(mask: Array, t: Array) -> str:
         row, column = np.unravel_index(np.where(mask, abs(t), np.inf).argmin(), mask.shape)

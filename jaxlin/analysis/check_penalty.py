@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.compiled import call
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.core.control import Array
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom
@@ -27,13 +27,13 @@ def about_penalty(penalty: Penalty, shape: Shape) -> Iterator[tuple[str, str]]:
         smooth, kinks = penalty_parts(Penalty((term,)), shape)
         if smooth is not None:
             x = rng.normal(size=shape.size)
-            slopes = call(_slopes, smooth, np.outer([1e-12, -1e-12, 1.0], x))
+            slopes = evaluate(_slopes, smooth, np.outer([1e-12, -1e-12, 1.0], x))
             if abs(slopes[0] - slopes[1]).max() > 1e-2 * abs(slopes[2]).max() > 0:
                 yield "kink", f"the slope of {term} jumps at zero, so it needs a prox."
             continue
         for size, step in ((size, step) for size in SIZES for step in SIZES):
             v, moves = size * rng.normal(size=shape.size), rng.normal(size=(RIVALS, shape.size))
-            if call(_is_beaten, kinks, v, np.float64(step), moves):
+            if evaluate(_is_beaten, kinks, v, np.float64(step), moves):
                 yield (
                     "prox",
                     f"the prox of {term} does not minimise step * fn(w) + sum((w - v)**2) / 2 at "

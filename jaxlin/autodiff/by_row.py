@@ -1,4 +1,8 @@
-"""A loss's values and derivatives at etas that are on the host."""
+"""A function of one row's eta and y, applied to many rows: in a trace, by NumPy or compiled.
+
+Whatever has an entry for each row has the rows on its last axis, except y, which has them on its
+first. Eta has the shape ``(*loss.shape, rows)``, or ``(*loss.shape, fits, rows)`` for several fits.
+"""
 
 import functools
 import math
@@ -9,84 +13,132 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 
+from jaxlin.autodiff.evaluator import NumpyProgram, kind_of, shared, translated
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch
-from jaxlin.core.control import Array, tiny
+from jaxlin.core.control import Array, namespace, tiny
 
-CAPACITY = 2**15  # numbers in the largest result of a launch
+CAPACITY = 2**15  # numbers in the largest result of a launch, which then stays in the cache
 BLOCKS = 64  # a launch computes only as many of its blocks as it needs to
+
+RowFunction = Callable[..., Any]
+"""``function(loss, eta, y, *more)`` for one row, where each of ``more`` has the shape of eta."""
 
 
 def slopes_at(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array]:
-    """The value and slope of each row. Rows are on the last axis, but on the first of ``y``."""
-    values, slopes = in_launches(_slopes, math.prod(loss.shape), loss, eta, y)
-    return values, slopes
+    """The value and slope of each row."""
+    return each_row(RowLoss.__call__, loss, eta, y)
 
 
 def curvatures_at(loss: RowLoss, eta: Array, y: Array) -> Array:
     """The Hessian of each row."""
-    return in_launches(_curvatures, math.prod(loss.shape) ** 2 // 4 + 1, loss, eta, y)[0]
+    return each_row(RowLoss.curvature, loss, eta, y, cost=math.prod(loss.shape) ** 2 // 4 + 1)
 
 
-def derivatives_at(loss: RowLoss, eta: Array, y: Array) -> list[Array]:
+def derivatives_at(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array, Array]:
     """The value, slope and curvature of each row, in one go."""
-    return in_launches(_derivatives, 4, loss, eta, y)
+    return each_row(_derivatives, loss, eta, y, cost=4)
 
 
-def in_launches(kernel: Any, cost: int, loss: RowLoss, eta: Array, y: Array) -> list[Array]:
-    """Every launch has the same shape, so that no number of rows compiles anything."""
-    block = 2 ** max(0, int(math.log2(CAPACITY / BLOCKS / cost)))
-    capacity, parts = BLOCKS * block, []
-    for first in range(0, len(y), capacity):
-        count = min(capacity, len(y) - first)
-        etas, ys = (
-            aligned((*loss.shape, capacity), float),
-            aligned((capacity, *y.shape[1:]), y.dtype),
-        )
-        etas[..., :count], ys[:count] = eta[..., first : first + count], y[first : first + count]
-        etas[..., count : count + block], ys[count : count + block] = 1.0, y[0]
-        parts.append((count, launch(kernel, loss, etas, ys, np.int64(count))))
-    results = zip(
-        *([np.asarray(a)[..., :count] for a in part] for count, part in parts), strict=True
-    )
-    return [each[0] if len(each) == 1 else np.concatenate(each, axis=-1) for each in results]
+def _derivatives(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array, Array]:
+    return *loss(eta, y), loss.curvature(eta, y)
 
 
-def by_blocks(function: Callable[..., Any], eta: Array, y: Array, count: Array) -> Any:
-    """Within a launch, ``function(eta, y)`` for the first ``count`` rows."""
-    block = len(y) // BLOCKS
-    rows = jax.jit(jax.vmap(function, (-1, 0), -1), inline=True)
-
-    def part(start: Array) -> Any:
-        take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-        return rows(off_zero(take(eta, start, block, eta.ndim - 1)), take(y, start, block))
-
-    def fill(state: tuple[Array, Any]) -> tuple[Array, Any]:
-        start, results = state
-        put = functools.partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
-        return start + block, jax.tree.map(
-            lambda whole, new: put(whole, new, start, new.ndim - 1), results, part(start)
-        )
-
-    empty = jax.tree.map(lambda a: jnp.zeros((*a.shape[:-1], len(y))), jax.eval_shape(part, count))
-    return lax.while_loop(lambda state: state[0] < count, fill, (0 * count, empty))[1]
-
-
-def _slopes(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return by_blocks(loss.__call__, eta, y, count)
-
-
-def _derivatives(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return by_blocks(lambda eta, y: (*loss(eta, y), loss.curvature(eta, y)), eta, y, count)
-
-
-def _curvatures(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return [by_blocks(loss.curvature, eta, y, count)]
+def each_row(
+    function: RowFunction, loss: RowLoss, eta: Array, y: Array, *more: Array, cost: int = 0
+) -> Any:
+    """The results for all rows. ``cost`` is how many numbers a row needs, if more than eta's."""
+    leaves, structure = jax.tree.flatten((loss, eta, y, *more))
+    if namespace(*leaves) is not np:
+        return _mapped(function, loss, eta, y, *more)
+    cost = cost or math.prod(loss.shape)
+    if not loss.jit:
+        constants = leaves[: -2 - len(more)]
+        one_eta, one_y = (loss.shape, np.dtype(float)), (y.shape[1:], y.dtype)
+        kinds = *map(kind_of, constants), one_eta, one_y, *[one_eta] * len(more)
+        if (program := translated(function, structure, kinds)) is not None:
+            return _by_numpy(program, constants, len(loss.shape), cost, y, off_zero(eta), *more)
+    return _by_launches(function, cost, loss, y, eta, *more)
 
 
 def off_zero(eta: Array) -> Array:
     """Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
     ``max(eta, 0) + log1p(exp(-abs(eta)))``. Just beside it, the slope is right."""
-    return eta + jnp.where(eta == 0, tiny(eta), 0.0)
+    xp = namespace(eta)
+    if xp is np and eta.all():
+        return eta
+    return eta + xp.where(eta == 0, tiny(eta), 0.0)
+
+
+def _mapped(function: RowFunction, loss: RowLoss, eta: Array, y: Array, *more: Array) -> Any:
+    mapped, others = functools.partial(function, loss), (-1,) * len(more)
+    if eta.ndim > len(loss.shape) + 1:
+        mapped = jax.vmap(mapped, (-1, None, *others), -1)
+    return jax.vmap(mapped, (-1, 0, *others), -1)(off_zero(eta), y, *more)
+
+
+def _by_numpy(
+    program: NumpyProgram, constants: list[Array], rank: int, cost: int, y: Array, *etas: Array
+) -> Any:
+    """A few thousand rows at a time, so that the intermediate arrays stay in the cache."""
+    layout, single = etas[0].shape[rank:], etas[0].ndim == rank + 1
+    eta, *more = (each[..., None, :] if single else each for each in etas)
+    by_row = [eta, y.transpose(*range(1, y.ndim), 0)[..., None, :], *more]
+    step, results = max(16, CAPACITY // (cost * eta.shape[-2])), list[Array]()
+    for first in range(0, max(len(y), 1), step):
+        rows = slice(first, first + step)
+        outputs = program([*map(shared, constants), *(each[..., rows] for each in by_row)])
+        results = results or [np.empty((*a.shape[:-2], *eta.shape[-2:]), a.dtype) for a in outputs]
+        for whole, part in zip(results, outputs, strict=True):
+            whole[..., rows] = part
+    return program.results.unflatten([a.reshape(*a.shape[:-2], *layout) for a in results])
+
+
+def _by_launches(function: RowFunction, cost: int, loss: RowLoss, y: Array, *etas: Array) -> Any:
+    """Every launch has the same shape, so that no number of rows compiles anything."""
+    layout = etas[0].shape[len(loss.shape) :]
+    if len(layout) > 1:
+        y, etas = np.concatenate([y] * layout[0]), tuple(a.reshape(*loss.shape, -1) for a in etas)
+    block = 2 ** max(0, int(math.log2(CAPACITY / BLOCKS / cost)))
+    capacity, counts, launched = BLOCKS * block, [], []
+    for first in range(0, len(y), capacity):
+        count = min(capacity, len(y) - first)
+        ys = aligned((capacity, *y.shape[1:]), y.dtype)
+        ys[:count], ys[count : count + block] = y[first : first + count], y[0]
+        padded = [aligned((*loss.shape, capacity), float) for _ in etas]
+        for buffer, eta in zip(padded, etas, strict=True):
+            buffer[..., :count] = eta[..., first : first + count]
+            buffer[..., count : count + block] = 1.0
+        counts.append(count)
+        launched.append(launch(_by_blocks, Partial(function), loss, np.int64(count), ys, *padded))
+
+    def joined(*parts: Array) -> Array:
+        used = [np.asarray(a)[..., :count] for a, count in zip(parts, counts, strict=True)]
+        whole = used[0] if len(used) == 1 else np.concatenate(used, axis=-1)
+        return whole.reshape(*whole.shape[:-1], *layout)
+
+    return jax.tree.map(joined, *launched)
+
+
+def _by_blocks(function: RowFunction, loss: RowLoss, count: Array, y: Array, *etas: Array) -> Any:
+    """Within a launch, the results for the first ``count`` rows."""
+    block = len(y) // BLOCKS
+    take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    put = functools.partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+
+    @functools.partial(jax.jit, inline=True)  # traced once, for its shapes and for the loop
+    def part(start: Array) -> Any:
+        eta, *more = (take(each, start, block, each.ndim - 1) for each in etas)
+        return _mapped(function, loss, eta, take(y, start, block), *more)
+
+    def fill(state: tuple[Array, Any]) -> tuple[Array, Any]:
+        start, results = state
+        return start + block, jax.tree.map(
+            lambda whole, new: put(whole, new, start, new.ndim - 1), results, part(start)
+        )
+
+    empty = jax.tree.map(lambda a: jnp.zeros((*a.shape[:-1], len(y))), part.eval_shape(count))
+    return lax.while_loop(lambda state: state[0] < count, fill, (0 * count, empty))[1]

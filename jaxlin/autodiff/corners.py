@@ -5,14 +5,13 @@ autodiff gives the slope on either side. Less ``jump * max(eta - place, 0)`` for
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.by_row import by_blocks, in_launches
+from jaxlin.autodiff.by_row import RowFunction, each_row
 from jaxlin.autodiff.row_loss import RowLoss, zeros_of
 from jaxlin.autodiff.switches import switches
 from jaxlin.core.compiled import MAX_PROGRAMS
@@ -63,7 +62,7 @@ def find_breaks(loss: RowLoss, y: Array, eta: Array = None, output: int = 0) -> 
         return None
     count = _switch_count(*loss.signature(y))
     eta = np.zeros((*loss.shape, len(y))) if eta is None else eta
-    place, jump, radius = in_launches(_kernel(output), STARTS * count, loss, eta, y)
+    place, jump, radius = each_row(_breaks_along(output), loss, eta, y, cost=STARTS * count)
     row, candidate = np.nonzero(jump.T)
     return Corners(row, *(a[candidate, row] for a in (place, jump, radius))) if len(row) else None
 
@@ -81,14 +80,12 @@ def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
 
 
 @functools.cache
-def _kernel(output: int) -> Callable[..., Any]:
-    def kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-        return by_blocks(lambda eta, y: _breaks_of_row(loss, eta, output, y), eta, y, count)
-
-    return kernel
+def _breaks_along(output: int) -> RowFunction:
+    """The same function at each call, since programs are cached by their function."""
+    return functools.partial(_breaks_of_row, output)
 
 
-def _breaks_of_row(loss: RowLoss, base: Array, output: int, y: Array) -> tuple[Array, Array, Array]:
+def _breaks_of_row(output: int, loss: RowLoss, base: Array, y: Array) -> tuple[Array, Array, Array]:
     """From far on either side, Newton's method finds both roots of a convex switch."""
 
     def whole(eta: Array) -> Array:

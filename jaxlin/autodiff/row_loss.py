@@ -1,4 +1,10 @@
-"""A loss made ready for the engine: the value and slope of one row."""
+"""The derivatives of a loss, all by autodiff. For one row, with ``eta = x @ coef + intercept``:
+
+    slope     = jax.grad(loss)(eta, y)
+    curvature = jax.hessian(loss)(eta, y)
+
+They are taken in eta alone. ``objectives/chain_rule.py`` carries them over to the coefficients.
+"""
 
 import contextlib
 import functools
@@ -6,13 +12,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.indexing import disagree, guarded
 from jaxlin.autodiff.logarithms import with_safe_logarithms
 from jaxlin.autodiff.polynomials import degrees
 from jaxlin.autodiff.staging import Staged, stage, stand_in
-from jaxlin.core.compiled import MAX_PROGRAMS, call
+from jaxlin.core.compiled import MAX_PROGRAMS
 from jaxlin.core.control import Array, is_traced, namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import Record, static
@@ -22,7 +30,10 @@ PROBED_ROWS, PROBED_COLUMNS = 6, 32
 
 
 class RowLoss(Record):
+    """A loss for one row, with its derivatives and what is known of its shape."""
+
     source: Loss | Staged
+    """A built-in loss, or a snapshot of a user's that gives the value and the slope together."""
     shape: tuple[int, ...] = static()
     """The shape of eta."""
     integer: bool = static(default=False)
@@ -35,6 +46,8 @@ class RowLoss(Record):
     """Whether it is known to be smooth and convex."""
     convex: bool = static(default=False)
     """Whether it is known or has been found to be convex."""
+    jit: bool = static(default=False)
+    """Whether it is compiled for rows that are on the host, rather than evaluated by NumPy."""
 
     def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
         return self.replace(shape=(targets,), separate=True, summed=summed)
@@ -45,26 +58,32 @@ class RowLoss(Record):
         return self.replace(shape=(), separate=False, summed=False) if self.separate else self
 
     def __call__(self, eta: Array, y: Array) -> tuple[Array, Array]:
-        y = y.astype(int if self.integer else float)
+        """The row's value, and its slope in eta."""
         if self.separate:
-            values, slopes = jax.vmap(self.replace(separate=False))(eta, y)
+            values, slopes = jax.vmap(self.for_one)(eta, y)
             return values.sum() if self.summed else values, slopes
         if isinstance(self.source, Loss):
-            return jax.value_and_grad(self.source)(eta, y)
-        return self.source(eta, y)
+            return jax.value_and_grad(self.source)(eta, self._as_taken(y))
+        return self.source(eta, self._as_taken(y))
 
-    def curve(self, eta: Array, y: Array, direction: Array) -> Array:
-        """The row's Hessian times ``direction``."""
+    def curvature(self, eta: Array, y: Array) -> Array:
+        """The row's Hessian in eta: a number, or a square matrix for a vector of etas."""
+        if not self.shape:
+            return self.curvature_times(eta, y, jnp.ones_like(eta))
+        if isinstance(self.source, Loss) and not self.separate:
+            return jax.hessian(self.source)(eta, self._as_taken(y))
+        # A snapshot holds its own gradient, which may come from a rule of the user's.
+        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
+
+    def curvature_times(self, eta: Array, y: Array, direction: Array) -> Array:
+        """The row's Hessian times ``direction``, which is the slope's derivative along it."""
         product = jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
         if self.regular or self.shape:
             return product
-        return jax.numpy.where(jax.numpy.isinf(product), 0.0, product)  # exactly on a cusp
+        return jnp.where(jnp.isinf(product), 0.0, product)  # eta is exactly on a cusp
 
-    def curvature(self, eta: Array, y: Array) -> Array:
-        """The row's Hessian."""
-        if not self.shape:
-            return self.curve(eta, y, jax.numpy.ones_like(eta))
-        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
+    def _as_taken(self, y: Array) -> Array:
+        return y.astype(int if self.integer else float)
 
     def ignores_shifts(self, y: Array) -> bool:
         """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
@@ -73,7 +92,7 @@ class RowLoss(Record):
         y = y[np.arange(16) * len(y) // 16]
         etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
         etas *= np.geomspace(0.1, 100, len(y))[:, None]
-        slopes = np.nan_to_num(call(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
+        slopes = np.nan_to_num(evaluate(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
         return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
 
     def misreads(self, y: Array) -> Array:
@@ -84,7 +103,7 @@ class RowLoss(Record):
         copy = guarded(self.source) if isinstance(self.source, Staged) else None
         if copy is None:
             return np.False_
-        return call(_misreads, self, self.replace(source=copy), telling_rows(y))
+        return evaluate(_misreads, self, self.replace(source=copy), telling_rows(y))
 
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""
@@ -121,7 +140,7 @@ def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Array:
     """Etas lie near zero and near the target, so that the loss is likely not to be flat at both."""
     etas = np.random.default_rng(0).uniform(0.2, 0.8, (len(y), *loss.shape))
     first = y.reshape(len(y), -1)[:, 0].reshape(-1, *[1] * len(loss.shape))
-    probes = jax.numpy.concatenate([etas, etas + first]), jax.numpy.concatenate([y, y])
+    probes = jnp.concatenate([etas, etas + first]), jnp.concatenate([y, y])
     return disagree(jax.vmap(loss)(*probes)[0], jax.vmap(copy)(*probes)[0]).any()
 
 
@@ -173,7 +192,7 @@ def stage_scalar(
             )
         if np.iscomplexobj(result):
             raise TypeError(f"{name} must return a real number, not a complex one")
-        return jax.numpy.asarray(result, float).reshape(())
+        return jnp.asarray(result, float).reshape(())
 
     with explained_tracing(name):
         return stage(
@@ -195,7 +214,7 @@ def require_in_range(staged: Staged, name: str, shape: tuple[int, ...]) -> None:
     """Refuse a function of one array that reads past the end of some array."""
     if not is_traced(staged) and (copy := guarded(staged)) is not None:
         x = np.random.default_rng(0).uniform(0.2, 0.8, shape)
-        if call(_values_disagree, staged, copy, x):
+        if evaluate(_values_disagree, staged, copy, x):
             raise IndexError(
                 f"{name} reads an array at an index that is out of range; count from 0"
             )

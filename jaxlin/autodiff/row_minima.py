@@ -5,6 +5,7 @@ that the loss forms from eta. Those roots find the narrow well of a loss like Tu
 everywhere else, however its residual is written.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.by_row import by_blocks, in_launches, off_zero, slopes_at
+from jaxlin.autodiff.by_row import each_row, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.switches import residuals
 from jaxlin.core.control import Array, is_traced, loosened, namespace, while_loop
@@ -121,15 +122,9 @@ def _bisect(along: Along, low: Array, high: Array) -> Array:
 
 def _evaluate(loss: RowLoss, eta: Array, y: Array) -> Any:
     """Each row's loss, its slopes and its residuals. A convex loss has no need of those."""
-    if is_traced((loss, eta, y)):
-        return jax.vmap(lambda eta, y: _of_row(loss, eta, y), (-1, 0), -1)(off_zero(eta), y)
-    if loss.convex:
+    if loss.convex and not is_traced((loss, eta, y)):
         return *slopes_at(loss, eta, y), np.zeros((0, len(y)))
-    return in_launches(_kernel, MAX_RESIDUALS + int(np.prod(loss.shape)), loss, eta, y)
-
-
-def _kernel(loss: RowLoss, eta: Array, y: Array, count: Array) -> Any:
-    return by_blocks(lambda eta, y: _of_row(loss, eta, y), eta, y, count)
+    return each_row(_of_row, loss, eta, y, cost=MAX_RESIDUALS + math.prod(loss.shape))
 
 
 def _of_row(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array, Array]:

@@ -8,9 +8,9 @@ that direction. A further term that is zero only at the least norm fixes it and 
 import numpy as np
 import scipy.linalg
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.selection import dependence_among, unpenalised_by_kinks
-from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
 from jaxlin.data.rows import sample_index
 from jaxlin.models.model import Penalty
@@ -71,7 +71,7 @@ def _unseen_by_penalty(
     """An orthonormal basis for those in this span, and the penalty's typical curvature."""
     shape, rng = problem.shape, np.random.default_rng(0)
     x = rng.normal(size=shape.size)
-    hessian = call(SmoothPenalty.hessian, smooth, x)[: shape.p, : shape.p]
+    hessian = evaluate(SmoothPenalty.hessian, smooth, x)[: shape.p, : shape.p]
     typical, basis = abs(hessian.diagonal()).mean(), scipy.linalg.orth(directions, rcond=0)
     if not 0 < typical < np.inf:
         return np.zeros((0, 0)), 0.0

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.design import WELL_CONDITIONED, Design
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record, static
 from jaxlin.inference.dispersion import dispersion
@@ -149,7 +149,7 @@ class Sandwich:
             levels = learned.settled(levels)
             params = {
                 "": levels[:, own:]
-                @ call(_Values.jacobian, _Values(learned.params), response.moves).T
+                @ evaluate(_Values.jacobian, _Values(learned.params), response.moves).T
             }
         return estimates.flat(coef[:, :own].transpose(0, 2, 1), levels[:, :own], params)
 

@@ -36,7 +36,9 @@ def value_and_gradient(loss: RowLoss, theta: Array, batch: Batch) -> tuple[Array
 
 
 def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
-    return batch.design.rmatvec(_by_row(loss.curve, theta, batch, batch.design.matvec(direction)))
+    return batch.design.rmatvec(
+        _by_row(loss.curvature_times, theta, batch, batch.design.matvec(direction))
+    )
 
 
 def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
@@ -46,7 +48,7 @@ def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
         probes = np.eye(len(eta))
         if len(eta) > PROBES:  # random signs give the diagonal on average, in time linear in it
             probes = np.random.default_rng(0).choice([-1, 1], (PROBES, len(eta))) / PROBES**0.5
-        return (jax.vmap(lambda v: loss.curve(eta, y, v))(probes) * probes).sum(axis=0)
+        return (jax.vmap(lambda v: loss.curvature_times(eta, y, v))(probes) * probes).sum(axis=0)
 
     return batch.design.squared().rmatvec(_by_row(diagonal, theta, batch))
 

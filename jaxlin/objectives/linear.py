@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jax.tree_util import Partial
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import static
 from jaxlin.data.rows import Batch, Chunk, HostRows, Whole
@@ -67,7 +67,7 @@ class LinearObjective(Objective):
         value, gradient = self._total(chain_rule.value_and_gradient, x)
         value, gradient = self.boost * value, self.boost * gradient.ravel()
         if self.smooth is not None:
-            penalty, pull = call(SmoothPenalty.value_and_gradient, self.smooth, x)
+            penalty, pull = evaluate(SmoothPenalty.value_and_gradient, self.smooth, x)
             value, gradient = value + penalty, gradient + pull
         return Point(x, value, self.active(gradient))
 
@@ -76,7 +76,7 @@ class LinearObjective(Objective):
         values, gradients = self._total(chain_rule.value_and_gradient, theta)
         if self.smooth is None:
             return values, gradients
-        penalties, pulls = call(SmoothPenalty.each, self.smooth, theta)
+        penalties, pulls = evaluate(SmoothPenalty.each, self.smooth, theta)
         return values + penalties, gradients + pulls
 
     def hessian(self, x: Array, *, rough: bool = False) -> Array:
@@ -91,7 +91,7 @@ class LinearObjective(Objective):
             lent = self.gauge * abs(hessian.diagonal()).reshape(outputs, -1).mean(axis=0)
             hessian = hessian + xp.kron(np.full((outputs, outputs), 1 / outputs), xp.diag(lent))
         if self.smooth is not None:
-            hessian = hessian + call(SmoothPenalty.hessian, self.smooth, x)
+            hessian = hessian + evaluate(SmoothPenalty.hessian, self.smooth, x)
         if self.idle is not None:
             hessian = hessian * xp.outer(1 - self.idle, 1 - self.idle)
             hessian = hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
@@ -100,14 +100,14 @@ class LinearObjective(Objective):
     def hessian_times(self, x: Array, direction: Array) -> Array:
         product = self.boost * self._total(chain_rule.hessian_times, x, direction).ravel()
         if self.smooth is not None:
-            product = product + call(SmoothPenalty.hessian_times, self.smooth, x, direction)
+            product = product + evaluate(SmoothPenalty.hessian_times, self.smooth, x, direction)
         return self.active(product)
 
     def hessian_diagonal(self, x: Array) -> Array:
         diagonal = self.boost * self._total(chain_rule.hessian_diagonal, x).ravel()
         if self.smooth is None:
             return diagonal
-        return diagonal + call(SmoothPenalty.hessian_diagonal, self.smooth, x)
+        return diagonal + evaluate(SmoothPenalty.hessian_diagonal, self.smooth, x)
 
     def active(self, values: Array) -> Array:
         return (

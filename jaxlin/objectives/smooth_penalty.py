@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
 
@@ -24,7 +24,7 @@ class SmoothPenalty(Record):
     """Maps the parameters of one output to what ``ridge`` applies to, if they differ."""
 
     def __call__(self, x: Array) -> Array:
-        return call(SmoothPenalty.value_and_gradient, self, x)[0]
+        return evaluate(SmoothPenalty.value_and_gradient, self, x)[0]
 
     def _quadratic(self, x: Array) -> Array:
         theta = x.reshape(-1, self.width)
@@ -86,17 +86,19 @@ class Embedded(Record):
         return self.replace(whole=self.whole.times(lam))
 
     def value_and_gradient(self, x: Array) -> tuple[Array, Array]:
-        value, gradient = call(SmoothPenalty.value_and_gradient, self.whole, self._spread(x))
+        value, gradient = evaluate(SmoothPenalty.value_and_gradient, self.whole, self._spread(x))
         return value, gradient[self.entries] / self.scale
 
     def hessian_times(self, x: Array, v: Array) -> Array:
-        product = call(SmoothPenalty.hessian_times, self.whole, self._spread(x), self._spread(v))
+        product = evaluate(
+            SmoothPenalty.hessian_times, self.whole, self._spread(x), self._spread(v)
+        )
         return product[self.entries] / self.scale
 
     def hessian(self, x: Array) -> Array:
         if 8 * len(x) < self.size:
             return np.array([self.hessian_times(x, unit) for unit in np.eye(len(x))])
-        hessian = call(SmoothPenalty.hessian, self.whole, self._spread(x))
+        hessian = evaluate(SmoothPenalty.hessian, self.whole, self._spread(x))
         return hessian[np.ix_(self.entries, self.entries)] / np.outer(self.scale, self.scale)
 
     def _spread(self, x: Array) -> Array:

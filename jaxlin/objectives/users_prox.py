@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.compiled import call
 from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny
 from jaxlin.core.record import static
 from jaxlin.objectives.nonsmooth import Nonsmooth
@@ -40,7 +40,7 @@ class UsersProx(Nonsmooth):
         return jax.tree.map(lambda a: a[self.entries] if a.ndim else a, results)
 
     def __call__(self, x: Array) -> Array:
-        return call(UsersProx._value, self, x)
+        return evaluate(UsersProx._value, self, x)
 
     def _value(self, x: Array) -> Array:
         # Rounding can leave a point just outside a constraint, where the value is infinite.
@@ -53,7 +53,7 @@ class UsersProx(Nonsmooth):
         return self.strength * jnp.where(value == jnp.inf, 0.0, value)
 
     def change(self, old: Array, new: Array) -> Array:
-        return call(UsersProx._change, self, old, new)
+        return evaluate(UsersProx._change, self, old, new)
 
     def _change(self, old: Array, new: Array) -> Array:
         """The slope midway gives a small change to many more digits, unless it is across a kink."""
@@ -74,14 +74,14 @@ class UsersProx(Nonsmooth):
         return xp.where(self.penalised, squares * typical, scale)
 
     def prox(self, v: Array, step: Array) -> Array:
-        return call(UsersProx._prox, self, v, step)
+        return evaluate(UsersProx._prox, self, v, step)
 
     def _prox(self, v: Array, step: Array) -> Array:
         step = (step * self.stretch**2 * self.penalised).max() * self.strength
         return self._staged(self.proximal, self.stretch * v, step) / self.stretch
 
     def prox_jacobian(self, v: Array, step: Array) -> Array:
-        return call(UsersProx._prox_jacobian, self, v, step)
+        return evaluate(UsersProx._prox_jacobian, self, v, step)
 
     def _prox_jacobian(self, v: Array, step: Array) -> Array:
         # The slope of a norm at zero is NaN, and there a prox is constant.

@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import RowLoss, require_in_range, row_loss
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.core.arguments import nan_unless
-from jaxlin.core.compiled import call, in_callers_trace
+from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import Array, is_traced, loosened, namespace
 from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
@@ -86,8 +87,8 @@ class Response(Record):
         eta = (eta.T * REACHES).T
         ys = np.ones((2, *self.y_shape)) if self.coding is None else self.coding.codes[:8]
         ys[0] *= self.coding is not None
-        means = () if own.mean is None else call(_means, eta, own.mean)
-        return np.append(call(_losses, eta, own.loss, ys), means)
+        means = () if own.mean is None else evaluate(_means, eta, own.mean)
+        return np.append(evaluate(_losses, eta, own.loss, ys), means)
 
     def matches(self, signature: Array) -> bool:
         own = self.signature()
@@ -234,7 +235,7 @@ class Response(Record):
             rows = eta[first : first + size]
             padded = np.zeros((size, *eta.shape[1:]))
             padded[: len(rows)] = rows
-            parts.append(call(function, padded, *args)[: len(rows)])
+            parts.append(evaluate(function, padded, *args)[: len(rows)])
         return np.concatenate(parts)
 
 

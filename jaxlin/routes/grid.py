@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.compiled import call
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.penalty_parts import Parts
@@ -85,7 +85,7 @@ def _threshold(selection: Selection, empty: WorkingSetFit) -> float | None:
         return 1.0  # every strength empties the model
     if plain and (smooth is None or (smooth.is_ridge and not selection.rest.any())):
         return float(guess)
-    pull = 0.0 if smooth is None else call(SmoothPenalty.value_and_gradient, smooth, x)[1]
+    pull = 0.0 if smooth is None else evaluate(SmoothPenalty.value_and_gradient, smooth, x)[1]
 
     def empties(lam: float) -> bool:
         return not kinks.times(lam).residual(x, gradient + lam * pull)[penalised].any()
@@ -119,9 +119,9 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
 
     unit, weights = shape.spread(np.where(spread > 0, 1 / spread, 0.0)), np.zeros(1)
     if smooth is not None and (smooth.is_ridge or shape.size > DENSE_PARAMETERS):
-        weights = call(SmoothPenalty.hessian_diagonal, smooth, unit) * unit**2
+        weights = evaluate(SmoothPenalty.hessian_diagonal, smooth, unit) * unit**2
     elif smooth is not None:
-        hessian = call(SmoothPenalty.hessian, smooth, unit) * np.outer(unit, unit)
+        hessian = evaluate(SmoothPenalty.hessian, smooth, unit) * np.outer(unit, unit)
         weights = np.linalg.eigvalsh(np.nan_to_num(hessian))
         weights = weights[weights > 1e-13 * weights.max()]
     if (weights := weights[weights > 0]).size:
