@@ -11,7 +11,7 @@ def draw_counts(n, draws):
     """Those of ``jl.bootstrap`` at seed 0. The peers are not charged for making them."""
     from jaxlin.inference.resampling import Resampling
 
-    return Resampling.of(0, n, np.arange(n), None).counts(0, draws).T
+    return Resampling(0, n, None).counts(0, draws).T
 
 
 def jaxlin(work, X, y, weights, tol):

@@ -26,7 +26,7 @@ errors, spreads = {}, {}
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.2), layout="constrained")
 for ax, world in zip(axes, ["Gaussian", "unequal covariances", "heavy tails"], strict=True):
     (X, y), (X_test, y_test) = sample(world, REPLICATES, ROWS), sample(world, 20_000)
-    fits, ldas = logistic(X, y), list(map(jl.closed_form.lda, X, y))
+    fits, ldas = logistic(X, y), list(map(jl.closed_form.lda, X, y, strict=True))
     thetas = {
         "LDA": -np.array([np.append(lda.coef, lda.intercept) for lda in ldas]),
         "logistic": np.column_stack([fits.coef, fits.intercept]),

@@ -38,6 +38,7 @@ from jaxlin.models.penalties import bounds, group_l1, l1, l2, penalty, tikhonov
 from jaxlin.results.fits import Fit, Minimum
 from jaxlin.results.loading import load
 from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
+from jaxlin.solvers.homotopy import Homotopy
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.lbfgs import LBFGS
 from jaxlin.solvers.newton import Newton, ProximalNewton
@@ -55,6 +56,7 @@ __all__ = [
     "Fit",
     "GradientDescent",
     "History",
+    "Homotopy",
     "Inference",
     "InteriorPoint",
     "Loss",

@@ -12,7 +12,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
-        'jaxlin.sklearn needs the extra jaxlin[sklearn]; pip install "scikit-learn>=1.6"'
+        'jaxlin.sklearn needs the extra jaxlin[sklearn]; pip install "scikit-learn>=1.10"'
     ) from error
 
 from jaxlin.core.naming import Columns
@@ -62,9 +62,11 @@ class _Estimator(BaseEstimator):
         solver: Solver | None = None,
         tol: float | None = None,
         max_iter: int | None = None,
+        jit: bool | None = None,
     ) -> None:
         self.model, self.strength, self.fit_intercept = model, strength, fit_intercept
         self.standardize, self.solver, self.tol, self.max_iter = standardize, solver, tol, max_iter
+        self.jit = jit
 
     def _model(self) -> Model:
         model = self._default if self.model is None else as_model(self.model)
@@ -74,7 +76,7 @@ class _Estimator(BaseEstimator):
 
     def _fitted(self, X: Any, y: Any, weights: Any) -> Fit:
         options = {"solver": self.solver, "tol": self.tol, "max_iter": self.max_iter}
-        flags = {"intercept": self.fit_intercept, "standardize": self.standardize}
+        flags = {"intercept": self.fit_intercept, "standardize": self.standardize, "jit": self.jit}
         model = self._model()
         if hasattr(self, "feature_names_in_"):  # X has become an array, which has no names
             columns = Columns(X.shape[1], lambda: [(name,) for name in self.feature_names_in_])
@@ -97,7 +99,7 @@ class Regressor(RegressorMixin, _Estimator):
     Args:
         model: a loss, with any penalty. By default it is ``jl.ridge(1)``.
         strength: multiplies the penalty, for a grid search.
-        fit_intercept, standardize, solver, tol, max_iter: as for :func:`jaxlin.fit`.
+        fit_intercept, standardize, solver, tol, max_iter, jit: as for :func:`jaxlin.fit`.
 
     Attributes:
         coef_: of shape (p,), or (T, p) for T targets or outputs.
@@ -141,7 +143,7 @@ class Regressor(RegressorMixin, _Estimator):
         return tags
 
 
-def _has_probabilities(classifier: "Classifier") -> bool:
+def _has_probabilities(classifier: Classifier) -> bool:
     if hasattr(classifier, "fits_"):
         return classifier.fits_[0].response.is_likelihood
     loss = as_model(classifier.model or classifier._default).loss

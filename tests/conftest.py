@@ -6,7 +6,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxlin.routes import choice, quadratic
+import jaxlin as jl
+from jaxlin.problems import plan
 
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -33,12 +34,30 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
-@pytest.fixture(params=["compiled", "host"])
+@pytest.fixture
+def choose_plan(monkeypatch):
+    """A function that overrides some fields of every plan that is chosen after it is called."""
+
+    def override(**fields):
+        usual = plan.choose
+        monkeypatch.setattr(plan, "choose", lambda *facts: usual(*facts)._replace(**fields))
+
+    return override
+
+
+@pytest.fixture(params=["numpy", "compiled", "sampled"])
 def either_loop(request, monkeypatch):
-    """Run once as one compiled program, and once on the host as large problems are."""
-    monkeypatch.setattr(quadratic, "FIT_WORK", -1)  # so that a quadratic loss iterates too
-    if request.param == "host":
-        monkeypatch.setattr(choice, "COMPACT_WORK", 0)
+    """Iterate in NumPy, as one compiled program, and with the sampled Hessian of large data."""
+    usual = plan.choose
+
+    def choose(summary, traits, penalty, named, jit):
+        chosen = usual(summary, traits, penalty, named, request.param == "compiled")
+        chosen = chosen._replace(exact=False)  # so that a quadratic loss iterates too
+        if request.param == "sampled" and named is None and not chosen.selected:
+            return chosen._replace(solver=jl.SampledNewton())
+        return chosen
+
+    monkeypatch.setattr(plan, "choose", choose)
 
 
 @pytest.fixture

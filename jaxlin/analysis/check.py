@@ -1,10 +1,11 @@
 """``check``: a report on a loss, before trusting a fit to it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxlin.analysis.check_penalty import about_penalty
@@ -13,11 +14,12 @@ from jaxlin.autodiff.row_loss import stage_scalar
 from jaxlin.autodiff.staging import Staged
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record
-from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import require_finite
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.problems.problem import Given
 from jaxlin.problems.target import Target
+from jaxlin.solvers.newton import Newton
 
 TARGETS = 12
 DISTANCES = np.geomspace(1e-3, 2e3, 90)
@@ -57,7 +59,9 @@ class _Scan(NamedTuple):
     curvature: Array
 
 
-def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
+def check(
+    model: ModelLike, X: Any, y: ArrayLike | None = None, *, mesh: Mesh | None = None
+) -> Report:
     """Look for wrong derivatives, overflow, kinks and non-convexity in a model's loss.
 
     A penalty of the user's own is checked against its prox, or for a kink if it has none.
@@ -67,7 +71,9 @@ def check(model: ModelLike, X: ArrayLike, y: ArrayLike) -> Report:
     proof. Data that ``fit`` would refuse raise the same errors here.
     """
     model = as_model(model)
-    problem = read_problem(model, Given(X, y, None, None, intercept=True, standardize=False))[0]
+    data = Given(X, y, None, None, intercept=True, standardize=False, mesh=mesh)
+    # With a solver named, a loss with kinks is read like any other.
+    problem = read_problem(model, data, Needs(Newton())).problem
     require_finite("X", problem.X)
     loss, target = model.loss, problem.target
     if target.loss.separate:  # a penalty has tied the targets together

@@ -124,7 +124,7 @@ def compare(
 
     Args:
         solvers: a list, or a dict that names them. An optax optimiser is taken as it is, and None
-            stands for jaxlin's own choice.
+            stands for jaxlin's own
         optimum: the least objective, if it is known. By default it is the least that any reaches.
         repeats: how many calls are timed.
         options: passed to each call, such as ``tol``, ``max_iter``, ``weights`` or ``args``.

@@ -1,28 +1,23 @@
 """``cross_validate``: choosing a strength by how well held-out rows are predicted."""
 
-import itertools
-import math
-import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.analysis import plot
-from jaxlin.analysis.folds import Fold, read_folds
-from jaxlin.analysis.leave_one_out import left_out_etas, require_leave_one_out
+from jaxlin.analysis.folds import read_folds
+from jaxlin.analysis.held_out import HeldOut, usable
+from jaxlin.analysis.leave_one_out import require_leave_one_out
 from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
-from jaxlin.analysis.saturated import Saturated, saturated
-from jaxlin.analysis.scoring import UNDEFINED, Scorer
+from jaxlin.analysis.scoring import Scorer
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record
-from jaxlin.core.status import ConvergenceWarning, Status
-from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
-from jaxlin.fitting.diagnosis import about_failure
-from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.problems.problem import Given, Problem
 from jaxlin.results.fits import Fit
@@ -30,8 +25,9 @@ from jaxlin.routes.strengths import PathFits, Strengths
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
-ETA_ELEMENTS = 2**21  # held-out etas are scored this many at a time
-JACKKNIFE_GROUPS = 10
+A_METRIC = (
+    "a metric, which takes all of a fold's predictions at once; leave it out, to score by the loss"
+)
 
 
 class CrossValidation(Record):
@@ -88,14 +84,6 @@ class CrossValidation(Record):
         return "\n".join(lines)
 
 
-class _Scores(NamedTuple):
-    mean: Array
-    se: Array
-    converged: Array
-    usable: Array
-    """Marks the strengths whose fits are minima, or the limits of a learned parameter."""
-
-
 def cross_validate(
     model: ModelLike,
     X: Any,
@@ -118,6 +106,8 @@ def cross_validate(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    jit: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> CrossValidation:
     """Fit a :func:`path`, and score each of its strengths on held-out rows.
 
@@ -142,9 +132,19 @@ def cross_validate(
             unless all that is amiss is a learned parameter at its limit.
     """
     model, request = as_model(model), Request(tol, max_iter, False, progress)
-    data = Given(X, y, weights, offset, intercept, standardize)
+    data = Given(X, y, weights, offset, intercept, standardize, jit, mesh)
     data.require_aligned(groups=groups, folds=folds)
-    problem, schema, predictor = read_problem(model, data)
+    settings = (
+        lambdas,
+        n_lambdas,
+        min_ratio,
+        tol,
+        max_iter,
+        seed,
+        folds if np.isscalar(folds) else None,
+    )
+    needs = Needs(solver, progress, settings, array_for=None if metric is None else A_METRIC)
+    problem, schema, predictor = read_problem(model, data, needs)
     scorer = Scorer(problem, predictor, metric, response)
     alo = isinstance(folds, str) and folds == "alo"
     if alo and groups is not None:
@@ -155,160 +155,27 @@ def cross_validate(
 
     def refit(fold: Problem, lams: Array) -> PathFits:
         own = Strengths(fold, solver, request)
-        return own.expanded(own.solve(lams, bar, default_grid=lambdas is None))
+        return own.expanded(own.solve(lams, bar, default_grid=lambdas is None, near=table))
 
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, request)
+        scorer.jit = strengths.plan.jit_loss
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
         with Progress("cross_validate", progress, len(lams) * (1 + (len(splits) or 1))) as bar:
             table = strengths.solve(lams, bar, default_grid=lambdas is None)
-            # Each row's least loss, which no prediction can change, is kept out of the errors.
-            floors = np.zeros(len(problem.X))
-            if metric is None:
-                least = _saturated(problem, table, problem.live).loss
-                floors[problem.live] = np.nan_to_num(least, posinf=0, neginf=0)
+            held_out = HeldOut(strengths, lams, table, scorer)
             if alo:
-                scores = _leave_one_out(strengths.problem, lams, table, scorer, floors, seed, bar)
+                scores = held_out.leaving_one_out(seed, bar)
             else:
                 base = problem if problem.standardize else strengths.problem
-                scores = _over_folds(base, splits, lams, refit, scorer, floors)
+                scores = held_out.over_folds(base, splits, refit)
         path = path_of(strengths, lams, table, model, schema, predictor)
         if maximize is None and metric is not None:
-            maximize = _is_reward(scorer, strengths.problem, table, scores.mean)
+            maximize = held_out.is_reward(scores.mean)
     converged = scores.converged & path.converged
-    cost, usable = -scores.mean if maximize else scores.mean, scores.usable & _usable(table)
-    best, one_se = _choose(lams, cost, scores.se, usable)
+    cost = -scores.mean if maximize else scores.mean
+    best, one_se = _choose(lams, cost, scores.se, scores.usable & usable(table))
     return CrossValidation(path, scores.mean, scores.se, converged, best, one_se, scorer.name)
-
-
-def _usable(table: PathFits) -> Array:
-    at_limit = [answer is not None and answer.is_at_limit for answer in table.answers]
-    return (table.status == Status.CONVERGED.value) | at_limit
-
-
-def _richest(table: PathFits) -> int:
-    """The fit with the largest coefficients, of those that converged if any did."""
-    sizes = np.nan_to_num(abs(table.coef).sum(axis=(1, 2)))
-    return int(np.where(table.status == table.status.min(), sizes, -1).argmax())
-
-
-def _saturated(problem: Problem, table: PathFits, rows: Array) -> Saturated:
-    moves = table.intercept[_richest(table), math.prod(problem.target.outputs) :]
-    return saturated(problem.target, rows, moves)
-
-
-def _is_reward(scorer: Scorer, problem: Problem, table: PathFits, scores: Array) -> bool:
-    rows, k = problem.live, _richest(table)
-    fitted = problem.etas(table.coef[k], table.intercept[k])[rows].T
-    reward = scorer.is_reward(_saturated(problem, table, rows).eta, fitted, rows)
-    if reward is None and len(np.unique(scores[np.isfinite(scores)])) > 1:
-        raise ValueError(
-            f"perfect predictions do not show whether more or less {scorer.name} is better; pass "
-            "maximize=True or maximize=False"
-        )
-    return bool(reward)
-
-
-def _over_folds(
-    problem: Problem,
-    folds: list[Fold],
-    lams: Array,
-    refit: Callable[[Problem, Array], PathFits],
-    scorer: Scorer,
-    floors: Array,
-) -> _Scores:
-    """A fold is a set of weights, so X is not copied for it."""
-    weights = scorer.weights(np.arange(len(problem.X)))
-
-    def fitted(fold: Fold) -> PathFits:
-        own = weights * np.bincount(fold.train, minlength=len(weights))
-        return refit(problem._replace(weights=own), lams * (own.sum() / weights.sum()))
-
-    scores, errors, cause = np.full((len(folds), len(lams)), np.nan), [], ""
-    converged, usable = np.ones((2, len(lams)), bool)
-    each = side_by_side if problem.X.size in SIDE_BY_SIDE else map
-    for k, (table, (_, test)) in enumerate(zip(each(fitted, folds), folds, strict=True)):
-        try:
-            scores[k] = _held_out(problem, table, test, scorer)
-        except UNDEFINED as error:
-            if scorer.metric is None or scorer.is_defined(
-                _saturated(problem, table, test).eta, test
-            ):
-                raise
-            errors.append(error)
-        converged &= table.status == Status.CONVERGED.value
-        usable &= _usable(table)
-        if table.status.any() and not cause:
-            j = np.flatnonzero(table.status)[0]
-            cause = f"In fold {k} at lambda={lams[j]:g}: {about_failure(table.answers[j], None)}"
-    if cause:
-        message = f"{(~converged).sum()} of {len(lams)} strengths did not converge in every fold. "
-        warnings.warn(message + cause, ConvergenceWarning, stacklevel=3)
-    if len(errors) == len(folds):
-        raise errors[0]
-    scored = np.isfinite(scores).any(axis=1)
-    if scorer.metric is not None and scored.any() and not scored.all():
-        warnings.warn(
-            f"{scorer.name} is not defined on {(~scored).sum()} of {len(folds)} folds, as when one "
-            "holds a single class. The scores come from the others.",
-            stacklevel=3,
-        )
-        scores, folds = scores[scored], list(itertools.compress(folds, scored))
-    sizes = np.array([weights[test].sum() for _, test in folds])
-    floors = np.array([weights[test] @ floors[test] for _, test in folds]) / sizes
-    return _Scores(*_mean_and_se(scores.T, floors, sizes), converged, usable)
-
-
-def _held_out(problem: Problem, table: PathFits, test: Array, scorer: Scorer) -> Array:
-    used = np.flatnonzero(table.coef.any(axis=(0, 1)))
-    X, outputs = problem.X[np.ix_(test, used)], table.coef.shape[1]
-    step, scores = max(1, ETA_ELEMENTS // (len(test) * outputs)), []
-    for first in range(0, len(table.coef), step):
-        coef, intercept = table.coef[first : first + step], table.intercept[first : first + step]
-        etas = (X @ coef[..., used].reshape(intercept.size, len(used)).T + intercept.ravel()).T
-        etas = etas.reshape(len(coef), outputs, -1)
-        if problem.offset is not None:
-            etas += problem.offset[test].T
-        scores.append(scorer.scores(etas, test))
-    return np.concatenate(scores)
-
-
-def _leave_one_out(
-    problem: Problem,
-    lams: Array,
-    table: PathFits,
-    scorer: Scorer,
-    floors: Array,
-    seed: int,
-    bar: Progress,
-) -> _Scores:
-    targets, rows = problem.each_target(), problem.live
-    coefs, intercepts = (np.split(a, len(targets), axis=1) for a in (table.coef, table.intercept))
-    each = [
-        left_out_etas(t, lams, w, b) for t, w, b in zip(targets, coefs, intercepts, strict=True)
-    ]
-    group = np.random.default_rng(seed).permutation(len(rows)) % JACKKNIFE_GROUPS
-    results = []
-    for parts in zip(*each, strict=True):
-        etas = np.concatenate(parts)[None]
-        if scorer.metric is None:
-            mean, se = _mean_and_se(scorer.losses(etas, rows), floors[rows], scorer.weights(rows))
-        else:  # a metric has no value for one row, so its error is a jackknife's
-            kept = [group != g for g in np.unique(group)]
-            partial = np.array([scorer.scores(etas[..., k], rows[k]) for k in kept])
-            mean, se = scorer.scores(etas, rows), np.sqrt((len(kept) - 1) * partial.var(axis=0))
-        results.append((mean[0], se[0]))
-        bar.advance(1)
-    mean, se = np.array(results).T
-    return _Scores(mean, se, *np.ones((2, len(lams)), bool))
-
-
-def _mean_and_se(scores: Array, floors: Array, weights: Array) -> tuple[Array, Array]:
-    """Over the last axis. The error is that of the excess over ``floors``, as for a deviance."""
-    mean, excess = np.average(scores, axis=1, weights=weights), scores - floors
-    excess -= np.average(excess, axis=1, weights=weights)[:, None]
-    variance = np.average(excess**2, axis=1, weights=weights)
-    return mean, np.sqrt(variance / (len(weights) - 1))
 
 
 def _choose(lams: Array, cost: Array, se: Array, usable: Array) -> tuple[int, int]:

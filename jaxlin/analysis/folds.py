@@ -1,68 +1,133 @@
 """Which rows each fold of a cross-validation trains on and holds out."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlin.core.arguments import count
 from jaxlin.core.control import Array
-from jaxlin.inputs.labels import distinct, read_labels
+from jaxlin.data.row_keys import RowIds, Scheme, random_bits
+from jaxlin.inputs.labels import read_labels
 from jaxlin.inputs.series import columns_of, is_native_frame
-from jaxlin.inputs.text import require_one_spelling
 from jaxlin.problems.problem import Problem
+
+ROW_NUMBERS = (
+    "a splitter, or pairs of row numbers, need all the rows in one process's memory; give folds as "
+    "a number, or as a label for each row"
+)
 
 
 class Fold(NamedTuple):
-    train: Array
-    """Row numbers, which may repeat."""
-    test: Array
+    """What the rows' weights are multiplied by, to train and to test."""
+
+    train: Scheme
+    test: Scheme
+    test_rows: Array | None = None
+    """Their numbers, if the rows are listed. They may repeat."""
+
+    @staticmethod
+    def of_rows(train: Array, test: Array, n: int) -> Fold:
+        def counting(rows: Array) -> Scheme:
+            counts = np.bincount(rows, minlength=n).astype(np.float32)
+            return lambda ids: counts[ids.positions].astype(float)
+
+        return Fold(counting(train), counting(test), test)
+
+    @staticmethod
+    def of_label(labels: Callable[[RowIds], Array], held_out: int) -> Fold:
+        return Fold(
+            lambda ids: np.where(labels(ids) == held_out, 0.0, 1.0),
+            lambda ids: np.where(labels(ids) == held_out, 1.0, 0.0),
+        )
 
 
 def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: Any) -> list[Fold]:
     """From a number, a label for each row, pairs of indices or a splitter of the user's X and y."""
-    n = len(problem.X)
-    live = problem.live
     if isinstance(folds, str):
         raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
+    labels = pairs = None
     if hasattr(folds, "split"):
-        if groups is not None:
-            numbered("groups", groups, n, live)  # a splitter would take a null for a group
-        given = [y] if groups is None else [y, groups]
-        pairs = list(folds.split(X, *(read_labels("y", each, n).values for each in given)))
+        folds = _split(folds, groups, problem, X, y)
     elif not (np.iterable(folds) or is_native_frame(folds)):
-        labels = _dealt(count("folds", folds, least=2), seed, groups, problem, live)
-        pairs = _by_label(labels, live)
+        folds, seed = count("folds", folds, least=2), count("seed", seed)
     elif groups is not None:
         raise ValueError(
             "groups has no effect on folds that are given row by row; drop one of them"
         )
-    elif columns_of("folds", folds) or getattr(folds, "shape", ())[1:] == (1,):
-        pairs = _by_label(numbered("folds", folds, n, live), live)
-    elif (pairs := list(folds)) and (isinstance(pairs[0], str) or not np.iterable(pairs[0])):
-        pairs = _by_label(numbered("folds", pairs, n, live), live)
+    if not isinstance(folds, int):
+        if not (columns_of("folds", folds) or getattr(folds, "shape", ())[1:] == (1,)):
+            folds = folds if isinstance(folds, np.ndarray) else list(folds)
+            if not len(folds) or (np.iterable(folds[0]) and not isinstance(folds[0], str)):
+                pairs = list(folds)
+        if pairs is None:
+            labels = problem.numbered("folds", folds)
+    if (outline := problem.outline()) is None:
+        return _without_outline(folds, labels, seed, groups, problem)
+    if pairs is None:
+        live = outline.live
+        own = _dealt(folds, seed, groups, outline) if labels is None else labels[live]
+        pairs = [(live[own != label], live[own == label]) for label in np.unique(own)]
+    return _listed(pairs, outline)
+
+
+def _split(splitter: Any, groups: Any, problem: Problem, X: Any, y: Any) -> list[Any]:
+    if (outline := problem.outline()) is None:
+        raise ValueError(ROW_NUMBERS)
+    if groups is not None:
+        problem.numbered("groups", groups)  # a splitter would take a null for a group
+    given = [y] if groups is None else [y, groups]
+    return list(
+        splitter.split(X, *(read_labels("y", each, len(outline.X)).values for each in given))
+    )
+
+
+def _listed(pairs: list[Any], outline: Problem) -> list[Fold]:
     if len(pairs) < 1 or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
         raise ValueError(
             "folds must be a number, a label for each row, (train, test) pairs or a splitter"
         )
-    alive = np.zeros(n, bool)
-    alive[live] = True
-    result = [Fold(*(_rows(part, alive, k) for part in pair)) for k, pair in enumerate(pairs)]
-    for k, fold in enumerate(result):
-        _require_classes(problem, fold.train, k)
-    return result
+    alive = np.zeros(len(outline.X), bool)
+    alive[outline.live] = True
+    listed = [[_rows(part, alive, k) for part in pair] for k, pair in enumerate(pairs)]
+    for k, (train, _) in enumerate(listed):
+        _require_classes(outline, train, k)
+    return [Fold.of_rows(train, test, len(alive)) for train, test in listed]
 
 
-def _dealt(folds: int, seed: int, groups: Any, problem: Problem, live: Array) -> Array:
-    """Shuffle the rows or groups and deal them out, one class after another."""
-    rng, unit = np.random.default_rng(count("seed", seed)), np.arange(len(live))
+def _without_outline(
+    folds: Any, labels: Array | None, seed: int, groups: Any, problem: Problem
+) -> list[Fold]:
+    """For rows that no process has all of. Each row's own key, or its label, picks its fold."""
+    if labels is None and not isinstance(folds, int):
+        raise ValueError(ROW_NUMBERS)
     if groups is not None:
-        unit = numbered("groups", groups, len(problem.X), live)
-    order = rng.permutation(unit.max() + 1)
-    if folds > len(order):
-        kind = "rows" if groups is None else "groups"
-        raise ValueError(f"folds is {folds}, but there are only {len(order)} {kind} to hold out")
-    if problem.target.coding is not None:
-        classes = _rarest_classes(problem.target.y[live], unit)
+        unit = problem.numbered("groups", groups)
+        labels = (np.argsort(_shuffled(int(unit.max()) + 1, folds, seed, "groups")) % folds)[unit]
+    elif labels is not None:
+        folds = int(labels.max()) + 1
+    else:
+        problem.draw_by_keys()
+
+    def label(ids: RowIds) -> Array:
+        return random_bits(ids.keys, seed) % folds if labels is None else labels[ids.positions]
+
+    return [Fold.of_label(label, k) for k in range(folds)]
+
+
+def _shuffled(units: int, folds: int, seed: int, kind: str) -> Array:
+    if folds > units:
+        raise ValueError(f"folds is {folds}, but there are only {units} {kind} to hold out")
+    return np.random.default_rng(seed).permutation(units)
+
+
+def _dealt(folds: int, seed: int, groups: Any, outline: Problem) -> Array:
+    """Shuffle the live rows or their groups and deal them out, one class after another."""
+    live = outline.live
+    unit = np.arange(len(live)) if groups is None else outline.numbered("groups", groups)[live]
+    order = _shuffled(int(unit.max()) + 1, folds, seed, "rows" if groups is None else "groups")
+    if outline.target.coding is not None:
+        classes = _rarest_classes(outline.target.y[live], unit)
         order = order[np.argsort(classes[order], kind="stable")]
     return (np.argsort(order) % folds)[unit]
 
@@ -77,35 +142,10 @@ def _rarest_classes(y: Array, unit: Array) -> Array:
     return by_rarity[rarest]
 
 
-def numbered(name: str, labels: Any, n: int, live: Array) -> Array:
-    """The live rows' labels as 0, 1, ..."""
-    given = read_labels(name, labels, n)
-    if given.values.ndim != 1:
-        raise ValueError(f"{name} must hold one label for each row, not shape {given.values.shape}")
-    levels, numbers = distinct(name, given.values[live])
-    if not given.categorical and levels.dtype.kind in "OUT":
-        require_one_spelling(name, levels)
-    return numbers.astype(np.intp)
-
-
-def read_clusters(cluster: Any, problem: Problem) -> Array | None:
-    """For each row of positive weight, the number of its cluster."""
-    if cluster is None:
-        return None
-    numbers = numbered("cluster", cluster, len(problem.X), problem.live)
-    if not numbers.any():
-        raise ValueError("cluster must hold at least two distinct labels")
-    return numbers
-
-
-def _by_label(labels: Array, live: Array) -> list[Any]:
-    return [(live[labels != label], live[labels == label]) for label in np.unique(labels)]
-
-
 def _rows(index: Any, alive: Array, k: int) -> Array:
     try:
         rows = np.arange(len(alive))[np.asarray(index)] if len(index) else np.zeros(0, int)
-    except (IndexError, TypeError):
+    except IndexError, TypeError:
         rows = np.zeros((0, 0))
     if rows.ndim != 1:
         raise ValueError(

@@ -4,24 +4,28 @@ See Rahnama Rad and Maleki (2020), *A scalable estimate of the out-of-sample pre
 approximate leave-one-out cross-validation*. Coefficients at a kink are held there.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages
 from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import Array
+from jaxlin.data.on_host import HostRows
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
+from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.rows_at import RowsAt, rows_in_a_part
+from jaxlin.problems.plan import FACTORISED_IN_USE, Plan
 from jaxlin.problems.problem import Problem
-from jaxlin.routes import choice
+from jaxlin.problems.traits import has_kinks
 
 PENCIL_RANGE = 1e4  # a basis loses this factor in precision at a strength this far from its own
 
 
 def require_leave_one_out(problem: Problem) -> None:
-    if choice.has_kinks(problem):
+    if has_kinks(problem):
         raise ValueError(
             'folds="alo" needs a smooth loss, but this has kinks; use a number of folds'
         )
@@ -32,54 +36,79 @@ def require_leave_one_out(problem: Problem) -> None:
         )
 
 
-def left_out_etas(problem: Problem, lams: Array, coef: Array, intercept: Array) -> Iterator[Array]:
-    """For one target and each strength, the etas of shape (outputs, rows of positive weight)."""
-    selection, shared = Selection(problem), None
-    for lam, w, b in zip(lams, coef, intercept, strict=True):
-        x = np.column_stack([w, b])[:, : selection.shape.width].ravel()
+class LeftOut:
+    """One target's fits, from which any row's eta without that row can be found."""
+
+    def __init__(self, problem: Problem, plan: Plan) -> None:
+        self._selection = Selection(problem, plan)
+        self._pencil: _Pencil | None = None
+
+    def at(self, lam: float, coef: Array, intercept: Array) -> AtStrength:
+        """In memory, the result lasts only until the next call."""
+        selection = self._selection
+        x = np.column_stack([coef, intercept])[:, : selection.shape.width].ravel()
         entries, objective = selection.restrict(selection.needed(x != 0))
         if not objective.dense:
             raise ValueError(
-                f'folds="alo" is limited to {DENSE_PARAMETERS:,} coefficients other than zero, but '
-                f"there are {len(entries):,}; use a number of folds"
+                f'folds="alo" is limited to {FACTORISED_IN_USE:,} coefficients other than zero, '
+                f"but there are {len(entries):,}; use a number of folds"
             )
-        (inner,) = selection.inward(x[None], entries, objective)
-        eta, curvatures = objective.eta(inner[None])[:, 0], objective.curvatures(inner)
-        if _is_one_pencil(problem, objective) and lam > 0:
-            if shared is None or not 1 / PENCIL_RANGE < lam / shared.lam < PENCIL_RANGE:
-                penalty = objective.with_penalty(np.zeros((len(inner),) * 2), inner)
-                shared = _Pencil(objective, curvatures, penalty, lam)
-            leverage = shared.leverage(lam)
-        else:
-            assert isinstance(objective.nonsmooth, Kinks)
-            face = objective.nonsmooth.times(lam).face(inner)
-            hessian = objective.gram(curvatures) + lam * objective.with_penalty(
-                np.zeros((len(inner),) * 2), inner
-            )
-            if face.bend is not None:
-                hessian += face.bend.matrix()
-            root = inverse_root(objective.lent(hessian, face.free), face.free)[0]
-            leverage = np.dstack([leverages(objective, root, rows) for rows in row_runs(objective)])
-        slopes = left_out_slopes(leverage, curvatures, objective.slopes(inner))
-        yield eta + np.einsum("kln,ln->kn", leverage, slopes)
+        (x,) = selection.inward(x[None], entries, objective)
+        if not (_is_one_pencil(selection.problem, objective) and lam > 0):
+            root = _root_off_kinks(objective.at(lam), x)
+            return AtStrength(objective, x, lambda rows: _leverages_in_parts(rows, root))
+        if self._pencil is None or not 1 / PENCIL_RANGE < lam / self._pencil.lam < PENCIL_RANGE:
+            self._pencil = _Pencil(RowsAt(objective, x), lam)
+        leverage = self._pencil.leverage(lam)
+        return AtStrength(objective, x, lambda _: leverage)
 
 
-def _is_one_pencil(problem: Problem, objective: Restricted) -> bool:
+class AtStrength(NamedTuple):
+    objective: LinearObjective
+    x: Array
+    leverages: Callable[[RowsAt], Array]
+
+    def etas(self, part: HostRows | None = None) -> Array:
+        """Of shape (outputs, rows), for some rows or for all those in memory."""
+        rows = RowsAt(self.objective, self.x, part)
+        leverage = self.leverages(rows)
+        slopes = left_out_slopes(leverage, rows.curvatures, rows.slopes)
+        return rows.eta + np.einsum("kln,ln->kn", leverage, slopes)
+
+
+def _leverages_in_parts(rows: RowsAt, root: Array) -> Array:
+    parts = rows.rows.parts(rows_in_a_part(rows.objective))
+    return np.dstack([leverages(RowsAt(rows.objective, rows.x, part), root) for part in parts])
+
+
+def _root_off_kinks(objective: LinearObjective, x: Array) -> Array:
+    """The :func:`inverse_root` of the Hessian, with the coefficients at a kink held there."""
+    assert isinstance(objective.nonsmooth, Kinks)
+    face, hessian = objective.nonsmooth.face(x), objective.replace(gauge=None).hessian(x)
+    if face.bend is not None:
+        hessian += face.bend.matrix()
+    return inverse_root(objective.fix_gauge(hessian, objective.gauge_among(face.free)), face.free)[
+        0
+    ]
+
+
+def _is_one_pencil(problem: Problem, objective: LinearObjective) -> bool:
     penalty = problem.penalty
     fixed = objective.quadratic and not penalty.nonsmooth.terms and not penalty.has(Custom)
-    return fixed and objective.outputs == 1
+    return fixed and objective.layout.outputs == 1 and problem.in_memory
 
 
 class _Pencil:
     """The Hessians ``G + lam * P`` of a quadratic model, which one basis makes all diagonal."""
 
-    def __init__(
-        self, objective: Restricted, curvatures: Array, penalty: Array, lam: float
-    ) -> None:
-        hessian = objective.gram(curvatures) + lam * penalty
+    def __init__(self, rows: RowsAt, lam: float) -> None:
+        objective = rows.objective
+        assert objective.smooth is not None
+        penalty = objective.smooth.hessian(rows.x)
+        hessian = objective.loss_hessian(rows.x) + lam * penalty
         root = inverse_root(hessian, np.ones(len(hessian), bool))[0]
         self.lam, (self._rates, vectors) = lam, np.linalg.eigh(root @ penalty @ root.T)
-        self._squares = objective.columns.matvec(vectors.T @ root)
+        self._squares = rows.rows.batch().design.matvec(vectors.T @ root)
         self._squares **= 2
 
     def leverage(self, lam: float) -> Array:

@@ -1,15 +1,12 @@
 """How much each row pulls a fit towards itself."""
 
-from typing import Any
-
 import numpy as np
 from scipy.linalg import lapack
 
 from jaxlin.core.control import TINY, Array
-from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.rows_at import RowsAt
 from jaxlin.steps.cholesky import DAMPING, factorise
 
-PANEL_ELEMENTS = 2**20
 INTERPOLATED = 1e-8  # a row whose leverage is this near 1 has no step to be left out by
 
 
@@ -26,21 +23,16 @@ def inverse_root(hessian: Array, free: Array) -> tuple[Array, float]:
     return root, float(factor.pivot)
 
 
-def row_runs(objective: Restricted) -> list[slice]:
-    """Rows few enough to hold a number for each output and parameter."""
-    step = max(64, PANEL_ELEMENTS // (objective.outputs * len(objective.slot) + 1))
-    return [slice(first, first + step) for first in range(0, len(objective.observed.y), step)]
-
-
-def whitened(objective: Restricted, root: Array, rows: Any) -> Array:
+def whitened(rows: RowsAt, root: Array) -> Array:
     """Rows in coordinates where the Hessian is the identity: (outputs, parameters, rows)."""
-    panel, own = objective.columns.panel(rows), objective.output == np.c_[: objective.outputs]
-    return np.array([root[:, marked] @ panel[objective.slot[marked]] for marked in own])
+    layout = rows.objective.layout
+    owns = layout.output == np.arange(layout.outputs)[:, None]
+    return np.array([root[:, own] @ rows.design[own] for own in owns])
 
 
-def leverages(objective: Restricted, root: Array, rows: slice) -> Array:
+def leverages(rows: RowsAt, root: Array) -> Array:
     """``z' H^-1 z`` for each row, of shape (outputs, outputs, rows)."""
-    W = whitened(objective, root, rows)
+    W = whitened(rows, root)
     return np.einsum("kmn,lmn->kln", W, W)
 
 

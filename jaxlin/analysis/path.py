@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.analysis import plot
@@ -17,14 +18,14 @@ from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
-from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import as_numbers
 from jaxlin.inputs.frames import Schema, column_keys, feature_names
 from jaxlin.models.model import Model, ModelLike, as_model
 from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.requirements import require_able
 from jaxlin.results.fits import Fit
 from jaxlin.results.prediction import Response
-from jaxlin.routes import choice
 from jaxlin.routes.strengths import PathFits, Strengths
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
@@ -152,6 +153,8 @@ def path(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    jit: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Path:
     """Fit ``loss + lam * penalty`` for each ``lam`` in ``lambdas``.
 
@@ -162,16 +165,16 @@ def path(
         n_lambdas: how many the default grid has.
         min_ratio: the default grid's last over its first. With a sparse penalty it is 1e-4 unless
             given, or 1e-2 if X has no more rows than columns.
-        weights, offset, intercept, standardize, solver, tol, max_iter, progress: as for
+        weights, offset, intercept, standardize, solver, tol, max_iter, progress, jit, mesh: as for
             :func:`fit`. ``tol`` and ``max_iter`` apply to each strength.
 
     Warns:
         ConvergenceWarning: if any fit is not a certified minimum. The others are unaffected.
     """
     model = as_model(model)
-    problem, schema, response = read_problem(
-        model, Given(X, y, weights, offset, intercept, standardize)
-    )
+    data = Given(X, y, weights, offset, intercept, standardize, jit, mesh)
+    settings = lambdas, n_lambdas, min_ratio, tol, max_iter
+    problem, schema, response = read_problem(model, data, Needs(solver, progress, settings))
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, Request(tol, max_iter, False, progress))
         lams = read_lambdas(strengths, lambdas, n_lambdas, min_ratio)
@@ -186,7 +189,7 @@ def read_strengths(problem: Problem, solver: Solver | None, request: Request) ->
             "the model has no penalty for lambdas to multiply; add one, as in model + jl.l1()"
         )
     if solver is not None:
-        choice.require_able(solver, problem.penalty, problem.shape.size)
+        require_able(solver, problem.penalty, problem.shape.size)
     return Strengths(problem, solver, request)
 
 

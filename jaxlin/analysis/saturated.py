@@ -21,9 +21,9 @@ class Saturated(NamedTuple):
     loss: Array
 
 
-def saturated(target: Target, rows: Array, moves: Array) -> Saturated:
-    """For these rows, with any learned parameters held at ``moves``."""
-    y, loss = target.y[rows], target.loss.for_one
+def saturated(target: Target, y: Array, moves: Array) -> Saturated:
+    """For rows with these targets, with any learned parameters held at ``moves``."""
+    loss = target.loss.for_one
     if target.separate or target.loss.separate:
         eta, values = _of_rows(loss, y.ravel(), moves)
         return Saturated(eta.reshape(y.shape).T, values.reshape(y.shape).sum(axis=1))

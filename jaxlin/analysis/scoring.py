@@ -38,21 +38,24 @@ class Scorer:
                 ) from None
         self.metric, self._kind, self._response = metric, kind, response
         self._target, self._weights = problem.target.tied(), problem.weights
+        self.jit = False
+        """Whether the loss is compiled."""
         self.name = "loss" if metric is None else getattr(metric, "__name__", "metric")
 
     def weights(self, rows: Array) -> Array:
         return np.ones(len(rows)) if self._weights is None else self._weights[rows]
 
-    def losses(self, etas: Array, rows: Array) -> Array:
+    def losses(self, etas: Array, y: Array) -> Array:
         """The loss of each row, for each of several etas."""
-        loss, y = self._target.loss, np.concatenate([self._target.y[rows]] * len(etas))
-        flat = etas.transpose(1, 0, 2).reshape(*loss.shape, -1)
-        return slopes_at(loss, flat, y)[0].reshape(len(etas), -1)
+        loss = self._target.loss.replace(jit=self.jit)
+        return slopes_at(loss, etas.swapaxes(0, 1).reshape(*loss.shape, len(etas), -1), y)[0]
 
     def scores(self, etas: Array, rows: Array) -> Array:
         """One for each of several etas."""
         if self.metric is None:
-            return np.average(self.losses(etas, rows), axis=1, weights=self.weights(rows))
+            return np.average(
+                self.losses(etas, self._target.y[rows]), axis=1, weights=self.weights(rows)
+            )
         finite = np.isfinite(etas).all(axis=(1, 2))
         return np.array(
             [

@@ -8,18 +8,18 @@ then applied to all the rows at once, from the table in ``primitives.py``.
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
 
+from jaxlin.autodiff.jaxprs import literal_value
 from jaxlin.autodiff.primitives import Rule, Values, rule_for, with_row_axes
 from jaxlin.core.compiled import MAX_PROGRAMS, call
 from jaxlin.core.control import namespace
 from jaxlin.core.devices import no_mesh
 
-T = TypeVar("T")
 Kind = tuple[tuple[int, ...], np.dtype]
 """The shape and type of an argument, for one row."""
 
@@ -27,7 +27,7 @@ CALLS = "jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "che
 FOLDED_ELEMENTS = 4096  # a larger constant is computed at each call, so that no cache holds it
 
 
-def evaluate(function: Callable[..., T], *args: Any) -> T:
+def evaluate[T](function: Callable[..., T], *args: Any) -> T:
     """``function(*args)`` in float64: by NumPy if it can be, and otherwise as :func:`call` does."""
     leaves, structure = jax.tree.flatten(args)
     if namespace(*leaves) is not np:
@@ -93,7 +93,7 @@ class NumpyProgram:
 
         def slot_of(atom: Any) -> int:
             if isinstance(atom, core.Literal):
-                return self._constant(np.asarray(atom.val, atom.aval.dtype))
+                return self._constant(literal_value(atom))
             return slots[atom]
 
         for eqn in jaxpr.eqns:

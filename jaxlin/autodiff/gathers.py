@@ -83,7 +83,9 @@ def _entries(
         else:
             place = counters[next(offsets)]
         if axis in start_index_map:
-            start = np.expand_dims(indices[..., start_index_map.index(axis), :, :], offset_dims)
+            start = np.expand_dims(
+                indices[..., start_index_map.index(axis), :, :], tuple(offset_dims)
+            )
             clipped = start.clip(0, length - place.size)
             place, inside = place + clipped, inside & (clipped == start)
         index.append(place)

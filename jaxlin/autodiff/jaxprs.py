@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
+
+from jaxlin.core.control import Array
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
@@ -54,3 +57,7 @@ def is_defined_in(jaxpr: Any, *folders: str) -> bool:
 
 def _are_same(new: Sequence[Any], old: Sequence[Any]) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
+
+
+def literal_value(atom: Any) -> Array:
+    return np.asarray(atom.val, atom.aval.dtype)

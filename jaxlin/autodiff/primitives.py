@@ -186,7 +186,9 @@ def _reshape(eqn: Any, x: Values) -> Values:
 
 def _slice(eqn: Any, x: Values) -> Values:
     starts, stops = eqn.params["start_indices"], eqn.params["limit_indices"]
-    return x[tuple(map(slice, starts, stops, eqn.params["strides"] or [1] * len(starts)))]
+    return x[
+        tuple(map(slice, starts, stops, eqn.params["strides"] or [1] * len(starts), strict=True))
+    ]
 
 
 def _split(eqn: Any, x: Values) -> list[Values]:

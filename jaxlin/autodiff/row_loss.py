@@ -49,11 +49,11 @@ class RowLoss(Record):
     jit: bool = static(default=False)
     """Whether it is compiled for rows that are on the host, rather than evaluated by NumPy."""
 
-    def for_each(self, targets: int, *, summed: bool = False) -> "RowLoss":
+    def for_each(self, targets: int, *, summed: bool = False) -> RowLoss:
         return self.replace(shape=(targets,), separate=True, summed=summed)
 
     @property
-    def for_one(self) -> "RowLoss":
+    def for_one(self) -> RowLoss:
         """The inverse of :meth:`for_each`."""
         return self.replace(shape=(), separate=False, summed=False) if self.separate else self
 
@@ -168,7 +168,7 @@ def row_loss(
         try:
             with np.errstate(invalid="ignore"):  # A loss for floats may cast inf to y's type.
                 return snapshot(not integer)
-        except (TypeError, IndexError, ValueError, AssertionError):
+        except TypeError, IndexError, ValueError, AssertionError:
             raise error from error.__cause__
 
 

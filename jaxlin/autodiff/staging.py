@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import equations, is_defined_in, replaced, rewritten
+from jaxlin.autodiff.jaxprs import equations, is_defined_in, literal_value, replaced, rewritten
 from jaxlin.core.control import Array
 from jaxlin.core.devices import full_precision
 from jaxlin.core.record import Record, static
@@ -76,10 +76,10 @@ def stage(function: Callable[..., Any], *examples: Any, traced: bool = False) ->
     names, constants = list(jaxpr.constvars), list(closed.consts)
 
     def lift(atom: Any) -> Any:
-        if not isinstance(atom, core.Literal) or _literal(atom).dtype.kind != "f":
+        if not isinstance(atom, core.Literal) or literal_value(atom).dtype.kind != "f":
             return atom
         names.append(core.Var(atom.aval))
-        constants.append(_literal(atom))
+        constants.append(literal_value(atom))
         return names[-1]
 
     lifted = [
@@ -124,10 +124,6 @@ def stand_in(tree: Any) -> Any:
     return jax.tree.map(concrete, tree)
 
 
-def _literal(atom: Any) -> Array:
-    return np.asarray(atom.val, atom.aval.dtype)
-
-
 def _describe(value: Any) -> Hashable:
     """A key that holds everything a jaxpr, or one of its parameters, computes with."""
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
@@ -145,7 +141,7 @@ def _describe_equations(jaxpr: Any) -> Hashable:
 
     def name(atom: Any) -> Hashable:
         if isinstance(atom, core.Literal):
-            return _describe(_literal(atom))
+            return _describe(literal_value(atom))
         return numbers.setdefault(atom, len(numbers)), atom.aval
 
     def parameters(eqn: Any) -> Hashable:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxlin.autodiff.jaxprs import literal_value
 from jaxlin.core.control import Array
 
 CALLS = "jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call", "checkpoint"
@@ -61,7 +62,7 @@ def _run(
             equations.append(eqn)
 
     def read(atom: Any) -> Array:
-        return np.asarray(atom.val, atom.aval.dtype) if hasattr(atom, "val") else values.get(atom)
+        return literal_value(atom) if isinstance(atom, core.Literal) else values.get(atom)
 
     for eqn in reversed(equations):
         given = [read(atom) for atom in eqn.invars]

@@ -18,7 +18,6 @@ from jaxlin.models.loss import Loss
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 
-MAX_COLUMNS = 1500  # with more, the Gram matrix of a working set is usually far cheaper
 LEAST_PIVOT = 1e-6  # of a column's square, which must lie outside the span of those before it
 PANEL_ELEMENTS = 2**17
 
@@ -37,15 +36,10 @@ class Compression(NamedTuple):
 
 
 def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compression | None:
-    """For one target. None unless it is both exact and worth while."""
+    """For one target with a quadratic loss. None unless it is both exact and worth while."""
     (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
     y, weights, offset = problem.observed.map(lambda values: values[live])
-    if (
-        problem.sparse
-        or loss.shape
-        or not 0 < p <= min(MAX_COLUMNS, len(y) / 2)
-        or not loss.is_quadratic(y)
-    ):
+    if 2 * p > len(y):
         return None
     weights = np.ones(len(y)) if weights is None else weights
     eta = np.zeros(len(y)) if offset is None else offset
@@ -82,7 +76,9 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
     parabola = RowLoss(Loss(_parabola, "parabola", settings=(constant / len(rows),), pure=True), ())
     X, target = np.ascontiguousarray(rows[:, 1:-1]), Target(parabola, -rows[:, -1])
     return Compression(
-        Problem(X, target, None, None, problem.penalty, False, False), intercept, constant
+        Problem(X, target, None, None, problem.penalty, False, False, None, problem.jit),
+        intercept,
+        constant,
     )
 
 

@@ -9,18 +9,17 @@ from numpy.typing import NDArray
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.core.control import Array
-from jaxlin.data.columns import column_moments
-from jaxlin.data.rows import Observed, Rows
-from jaxlin.inputs.checks import live_rows, require_finite
+from jaxlin.data.base import Observed
+from jaxlin.data.columns import has_exact_moments
+from jaxlin.data.in_memory import Execution
+from jaxlin.inputs.checks import live_rows
 from jaxlin.matrices.block import Scaling
-from jaxlin.matrices.dependence import Dependence, find_dependence, panels, triangular_factor
-from jaxlin.matrices.moments import robust_centre
-from jaxlin.matrices.tiles import Tiles
-from jaxlin.models.model import Penalty
-from jaxlin.objectives.linear import LinearObjective, idle_parameters, target_sizes
+from jaxlin.matrices.dependence import Dependence, find_dependence
+from jaxlin.objectives.linear import LinearObjective, target_sizes
 from jaxlin.objectives.penalty_parts import Parts
-from jaxlin.objectives.shape import Shape
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.problems.plan import Plan
+from jaxlin.problems.problem import Problem
 from jaxlin.solvers.starts import ConstantEtas
 
 WELL_CONDITIONED = 1e4  # the Hessian squares this, which leaves Cholesky's method half the digits
@@ -29,112 +28,84 @@ WELL_CONDITIONED = 1e4  # the Hessian squares this, which leaves Cholesky's meth
 class Design(Coordinates):
     """If the columns are ill conditioned, a solver gets orthogonal combinations of them instead."""
 
-    matrix: Tiles
-    weights: Array | None
-    n: int
-    total: float
-    """The sum of the weights."""
+    problem: Problem
+    """Its X holds those combinations, if there are any."""
+    plan: Plan
     rare: Array | None
     dependence: Dependence | None = None
     basis: Array | None = None
-    """The combinations of the scaled columns that ``matrix`` holds, if it is not X."""
+    """The combinations of the scaled columns that a solver gets, if it does not get those."""
 
     @staticmethod
-    def of(
-        matrix: Tiles, weights: Array | None, penalty: Penalty, shape: Shape, standardize: bool
-    ) -> "Design":
-        moments = column_moments(matrix, weights, exact=standardize)
-        if shape.intercept:
-            moments = moments._replace(mean=robust_centre(matrix.X, weights, moments.mean))
-        total = len(matrix.X) if weights is None else weights.sum()
-        own = {
-            "matrix": matrix,
-            "weights": weights,
-            "n": len(matrix.X),
-            "total": total,
-            "rare": moments.rare,
-        }
-        return Design.suiting(moments, total, penalty, shape, standardize, **own)
+    def of(problem: Problem, plan: Plan) -> Design:
+        moments = problem.robust_moments()
+        model = problem.penalty, problem.shape, problem.standardize
+        return Design.suiting(
+            moments, problem.weight, *model, problem=problem, plan=plan, rare=moments.rare
+        )
 
     @property
     def intercept(self) -> bool:
         return self.shape.intercept
 
-    @property
-    def dense(self) -> bool:
-        return prefers_dense(
-            self.n, self.matrix.X.shape[1] + self.ones, self.shape.rows, self.penalty
-        )
-
     def find_dependence(self) -> Dependence:
         p, smooth = self.shape.p, self.parts.smooth
-        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / self.total)
-        factor = self._factor() / np.sqrt(self.total)
+        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / self.problem.weight)
+        factor = self.problem.triangular_factor(self.centre, self.scale) / np.sqrt(
+            self.problem.weight
+        )
         return find_dependence(factor, self.centre / self.scale, ridge, self.intercept)
 
-    def _factor(self) -> Array:
-        require_finite("X", self.matrix.X, self.weights)
-        return triangular_factor(
-            [(self.matrix.X, self.weights)], self.centre, self.scale, self.intercept
-        )
-
-    def conditioned(self) -> "Design":
+    def conditioned(self) -> Design:
         """The same model without dependent columns, and with orthogonal ones if need be."""
-        n, p, found = self.n, self.shape.p, self.find_dependence()
+        problem, p, found = self.problem, self.shape.p, self.find_dependence()
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
-        smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge, self.shape.width)
-        if not len(pivots) or (p < n and pivots.min() * WELL_CONDITIONED > 1):
+        smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge)
+        if not len(pivots) or (p < problem.summary.n and pivots.min() * WELL_CONDITIONED > 1):
             return self.replace(dependence=found, parts=Parts(smooth, None))
+
         basis = np.zeros((p, len(found.kept)))
         basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
-        rotated = np.empty((len(self.matrix.X), len(found.kept)))
-        for rows, panel in panels(self.matrix.X, self.weights, self.centre, self.scale):
-            np.matmul(panel, basis, out=rotated[rows])
-        matrix = Tiles(rotated, compact=self.matrix.compact)
         if smooth is not None:
-            widened = self._widened(basis)
-            smooth = SmoothPenalty(smooth.ridge[:p], widened.shape[1], basis=widened)
-        parts = Parts(smooth, None)
-        return self.replace(matrix=matrix, dependence=found, basis=basis, rare=None, parts=parts)
+            smooth = SmoothPenalty.on_combinations(
+                smooth.ridge[:p], self._widened(basis), self.shape.rows
+            )
+        problem, parts = problem.rotated(self.centre, self.scale, basis), Parts(smooth, None)
+        return self.replace(problem=problem, dependence=found, basis=basis, rare=None, parts=parts)
 
     def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
-        n, p = self.matrix.X.shape
-        scaling, shape = self.scaling, self.shape._replace(p=p)
-        idle = 1.0 * ~shape.present if shape.learned else None
+        problem, plan, p = self.problem, self.plan, self.problem.X.shape[1]
+        shape, scaling, scale = self.shape._replace(p=p), self.scaling, self.scale
+        idle = ~shape.present
         if self.basis is not None:
-            scaling = Scaling(np.zeros(p), np.ones(p), self.ones)
-        elif self.dependence is not None and len(self.dependence.dropped):
-            scaling.inverse_scale[self.dependence.dropped] = 0
-            idle = np.maximum(idle_parameters(scaling, loss), ~shape.present)
-        rows = Rows.of(self.matrix, Observed(y, self.weights, offset), scaling)
-
-        live, gauge, unevenness = live_rows(self.weights), None, None
-        if loss.ignores_shifts(y[live]):
-            gauge = 1.0 * self.parts.centring(shape)
-        if self.weights is not None:
-            share = self.weights / self.weights.sum()
-            unevenness = n * (share @ share)
+            scaling, scale = Scaling(np.zeros(p), np.ones(p), self.ones), np.ones(p)
+        elif self.dependence is not None:
+            idle.reshape(shape.rows, -1)[:, self.dependence.dropped] = True
+        live, is_program = live_rows(problem.weights), plan.execution is Execution.PROGRAM
+        n = problem.summary.n
         return LinearObjective(
-            nonsmooth=self.parts.nonsmooth,
+            *self.parts,
             loss=loss,
-            rows=next(rows.chunks()) if self.matrix.compact else rows,
-            smooth=self.parts.smooth,
+            rows=problem.rows(Observed(y, problem.weights, offset), scaling, plan.execution),
+            layout=self.layout(loss, scale),
             sizes=target_sizes(y[live], None if offset is None else offset[live]),
-            gauge=gauge,
-            idle=idle,
-            rare=None if self.matrix.compact else self.rare,
-            unevenness=unevenness,
-            prefers_dense=self.dense,
+            prefers_dense=plan.factorised,
+            gauge=1.0 * self.parts.centring(shape) if loss.ignores_shifts(y[live]) else None,
+            idle=1.0 * idle if idle.any() else None,
             learned=shape.learned,
+            mean_weight=problem.weight / n,
+            rare=None if is_program or self.rare is None else self._widened(1.0 * self.rare) > 0,
+            has_sampled_scales=not is_program and not has_exact_moments(n, p),
+            unevenness=problem.unevenness,
         )
 
-    def emptied(self) -> "Design":
+    def emptied(self) -> Design:
         """Without the rows, but still able to map parameters."""
-        return self.replace(matrix=None, weights=None)
+        return self.replace(problem=None)
 
     def levels(self, observed: Observed) -> ConstantEtas:
-        X = self.matrix.X
-        row = X[0 if self.weights is None else self.weights.argmax()]
+        X = self.problem.X
+        row = X[0 if self.problem.weights is None else self.problem.weights.argmax()]
         return ConstantEtas.of(self.shape._replace(p=X.shape[1]), row, observed)
 
     def _own(self, slopes: Array) -> Array:
@@ -154,10 +125,3 @@ class Design(Coordinates):
         """Of equally good coefficients, the shortest."""
         slopes, dependence = self.slopes(x), self.dependence
         return slopes if dependence is None else dependence.shortest(slopes, 1 / self.penalised)
-
-
-def prefers_dense(n: int, width: int, outputs: int, penalty: Penalty) -> bool:
-    """Whether factorising the Hessian beats conjugate gradients, which need about 100 passes."""
-    size = width * outputs
-    always = 1500 if penalty.nonsmooth.terms else 600  # only what is off a kink is factorised
-    return size <= always or (size <= 4500 and n >= width - 1 and outputs <= 100)

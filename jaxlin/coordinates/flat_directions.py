@@ -8,11 +8,10 @@ that direction. A further term that is zero only at the least norm fixes it and 
 import numpy as np
 import scipy.linalg
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import stand_in
-from jaxlin.coordinates.selection import dependence_among, unpenalised_by_kinks
+from jaxlin.coordinates.dependent import DependentColumns, unpenalised_by_kinks
 from jaxlin.core.control import Array
-from jaxlin.data.rows import sample_index
+from jaxlin.data.base import sample_index
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.penalty_parts import penalty_parts
@@ -30,7 +29,7 @@ def with_flat_directions_fixed(problem: Problem) -> Problem:
     coupled = any(term.smooth and isinstance(term, Tikhonov | Custom) for term in terms)
     if not coupled or not 0 < shape.size <= MAX_PARAMETERS:
         return problem
-    known = problem._replace(penalty=stand_in(problem.penalty))
+    known = problem.replace(penalty=stand_in(problem.penalty))
     if not (unseen := _unseen_by_data(known, unpenalised_by_kinks(known))).size:
         return problem
     # A penalty sees the coefficients of the standardised columns, if there are any.
@@ -40,28 +39,27 @@ def with_flat_directions_fixed(problem: Problem) -> Problem:
     flat, curvature = _unseen_by_penalty(smooth, problem, unseen * units[:, None])
     if not flat.size:
         return problem
-    return problem._replace(
-        penalty=problem.penalty + Penalty((Tikhonov(curvature, flat @ flat.T),))
-    )
+    return problem.replace(penalty=problem.penalty + Penalty((Tikhonov(curvature, flat @ flat.T),)))
 
 
 def _unseen_by_data(problem: Problem, free: Array) -> Array:
     """A column for each combination of the ``free`` coefficients that changes no eta."""
     live, size = problem.live, SAMPLE_ROWS + 4 * problem.shape.p
-    samples = [problem.on_rows(live[sample_index(len(live), size)])] if len(live) > 4 * size else []
+    samples = []
+    if problem.in_memory and len(live) > 4 * size:  # a sample that shows none saves a pass
+        samples.append(problem.on_rows(live[sample_index(len(live), size)]))
     for each in *samples, problem:
         if not free.any():
             return np.zeros((0, 0))
-        columns, found = dependence_among(each, free)
+        columns = DependentColumns(each, free)
+        found = columns.dependence
         if not len(found.dropped):
             return np.zeros((0, 0))
     null = np.zeros((free.sum(), len(found.dropped)))
     null[found.kept], null[found.dropped] = -found.combination, np.eye(len(found.dropped))
-    effects = columns.matvec(null.T)
-    effects -= effects[:, :1] if problem.intercept else 0.0
-    exact = abs(effects).max(axis=1) < NEGLIGIBLE * abs(null).sum(axis=0)
+    exact = columns.effects(null.T) < NEGLIGIBLE * abs(null).sum(axis=0)
     directions = np.zeros((len(free), exact.sum()))
-    directions[columns.held] = null[:, exact] / columns.scale[columns.held, None]
+    directions[free] = null[:, exact] / columns.scale[:, None]
     return directions
 
 
@@ -71,7 +69,7 @@ def _unseen_by_penalty(
     """An orthonormal basis for those in this span, and the penalty's typical curvature."""
     shape, rng = problem.shape, np.random.default_rng(0)
     x = rng.normal(size=shape.size)
-    hessian = evaluate(SmoothPenalty.hessian, smooth, x)[: shape.p, : shape.p]
+    hessian = smooth.hessian(x)[: shape.p, : shape.p]
     typical, basis = abs(hessian.diagonal()).mean(), scipy.linalg.orth(directions, rcond=0)
     if not 0 < typical < np.inf:
         return np.zeros((0, 0)), 0.0

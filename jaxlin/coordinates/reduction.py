@@ -15,8 +15,6 @@ from jaxlin.models.penalties import l2
 from jaxlin.models.terms import L2
 from jaxlin.problems.problem import Problem
 
-MAX_ROWS = 4000  # beyond this the reduced Hessian is too large to factorise
-
 
 class Reduction(Record):
     problem: Problem
@@ -26,19 +24,13 @@ class Reduction(Record):
     stretch: Array
 
     @staticmethod
-    def applies(problem: Problem) -> bool:
-        (n, p), penalty = problem.X.shape, problem.penalty
-        wide = 2 < n < p and n <= MAX_ROWS and not problem.sparse
-        return wide and penalty.is_ridge and penalty.strength(L2, p).all()
-
-    @staticmethod
-    def of(problem: Problem) -> "Reduction":
-        X, _, weights, _, penalty, intercept, standardize, start = problem
+    def of(problem: Problem) -> Reduction:
+        X, weights, intercept, start = problem.X, problem.weights, problem.intercept, problem.start
         require_finite("X", X, weights)
         n, p = X.shape
         rows = np.arange(n)[live_rows(weights)]
-        stretch = penalty.strength(L2, p) ** -0.5
-        if standardize:
+        stretch = problem.penalty.strength(L2, p) ** -0.5
+        if problem.standardize:
             stretch /= exact_moments(X, rows, weights).units
         # An intercept absorbs any shift. One by a row, unlike the mean, keeps the rest independent.
         origin = X[rows[0]].astype(float) if intercept else np.zeros(p)
@@ -49,7 +41,7 @@ class Reduction(Record):
         if start is not None:
             coef = start[:, :-1]
             start = np.column_stack([space.reduce(coef / stretch), start[:, -1] + coef @ origin])
-        problem = problem._replace(X=reduced, penalty=l2(1), standardize=False, start=start)
+        problem = problem.replace(X=reduced, penalty=l2(1), standardize=False, start=start)
         return Reduction(problem, space, origin, stretch)
 
     def outward(self, coef: Array, intercept: Array) -> tuple[Array, Array]:

@@ -6,12 +6,14 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.record import Record, static
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.moments import Moments
 from jaxlin.models.model import Penalty
 from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.layout import Layout
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.penalty_parts import Parts, penalty_parts
 from jaxlin.objectives.shape import Shape
@@ -64,7 +66,7 @@ class Coordinates(Record):
         return self.shape.width > self.shape.p
 
     @property
-    def plain(self) -> "Coordinates":
+    def plain(self) -> Coordinates:
         """Without what a subclass adds, so that it can be passed into a compiled program."""
         return Coordinates(
             *(getattr(self, field.name) for field in dataclasses.fields(Coordinates))
@@ -73,6 +75,10 @@ class Coordinates(Record):
     @property
     def scaling(self) -> Scaling:
         return Scaling(self.centre, 1 / self.scale, self.ones)
+
+    def layout(self, loss: RowLoss, scale: Array) -> Layout:
+        """For all the coefficients of columns with these scales."""
+        return Layout(loss.shape, self._widened(scale, 1.0), self._widened(np.ones(len(scale))) > 0)
 
     def user_units(self, objective: LinearObjective) -> UserUnits:
         """``objective`` in the coefficients that are penalised."""

@@ -1,22 +1,21 @@
 """A problem on any selection of its parameters, and the way back to the user's units."""
 
-from typing import Any
+import functools
 
 import numpy as np
 
 from jaxlin.autodiff.corners import find_corners
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.matrices.dependence import Dependence, dependence_in_gram
-from jaxlin.matrices.gathered import Gathered
-from jaxlin.matrices.selected import Selected
-from jaxlin.matrices.sparse_gathered import SparseGathered
-from jaxlin.models.terms import Custom, Tikhonov
+from jaxlin.data.on_host import HostRows
+from jaxlin.matrices.matrix import Entries
+from jaxlin.objectives import chain_rule
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.objectives.linear import target_sizes
+from jaxlin.objectives.layout import Layout
+from jaxlin.objectives.linear import LinearObjective, target_sizes
 from jaxlin.objectives.penalty_parts import Parts, penalty_parts
-from jaxlin.objectives.restricted import Restricted
-from jaxlin.objectives.smooth_penalty import Embedded, SmoothPenalty
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.problems.plan import Plan
 from jaxlin.problems.problem import Problem
 from jaxlin.solvers.solutions import Solutions
 
@@ -28,49 +27,18 @@ def declared_parts(problem: Problem, intercept: bool | None = None) -> Parts:
     return penalty_parts(problem.penalty, shape, units)
 
 
-def _columns(problem: Problem) -> Selected:
-    storage: Any = SparseGathered if problem.sparse else Gathered
-    return storage(problem.X, problem.weights, problem.intercept, problem.shape.learned > 0)
-
-
-def dependence_among(problem: Problem, marked: Array) -> tuple[Selected, Dependence]:
-    """The columns marked, and what their Gram matrix shows."""
-    columns, slots = _columns(problem), np.arange(marked.sum())
-    columns.hold(np.pad(marked, (0, len(columns.scale) - len(marked))))
-    weights = np.ones(columns.n) if columns.weights is None else columns.weights
-    gram = columns.gram(weights[None, None] / weights.sum(), slice(None), 0 * slots, slots, float)
-    if problem.intercept:  # a column may have been centred on its median
-        means = columns.rmatvec(weights / weights.sum())
-        gram -= np.outer(means, means)
-    return columns, dependence_in_gram(gram)
-
-
-def unpenalised_by_kinks(problem: Problem) -> Array:
-    """Marks the columns that no nonsmooth term acts on."""
-    kinks, p = penalty_parts(problem.penalty.nonsmooth, problem.shape).nonsmooth, problem.shape.p
-    return np.ones(p, bool) if kinks is None else (kinks.shiftable & ~kinks.zeroed())[:p]
-
-
-def unpenalised(problem: Problem) -> Array:
-    """Marks the columns whose coefficients are known to be left to the data alone."""
-    (smooth, kinks), p = penalty_parts(problem.penalty, problem.shape), problem.shape.p
-    if problem.penalty.has(Custom, Tikhonov):
-        return np.zeros(p, bool)
-    free = np.ones(p, bool) if smooth is None else smooth.ridge[:p] == 0
-    return free if kinks is None else free & ~kinks.zeroed()[:p]
-
-
 class Selection:
-    """For one target.
+    """One target's problem, from which objectives in some of its parameters are taken.
 
     Columns are centred and scaled as they are selected, so those that never are cost no time.
     """
 
-    def __init__(self, problem: Problem, parts: Parts | None = None, kinked: bool = False) -> None:
-        self.problem, self.shape = problem, problem.shape
-        self.parts = smooth, kinks = parts or declared_parts(problem)
+    def __init__(self, problem: Problem, plan: Plan, parts: Parts | None = None) -> None:
+        self.problem, self.plan, self.shape = problem, plan, problem.shape
+        kinked = plan.solver.finds_kinks
+        self.parts = _, kinks = parts or declared_parts(problem)
         shape, loss = self.shape, problem.target.loss
-        self.columns = _columns(problem)
+        self.columns = problem.columns()
         self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
         self.corners = find_corners(loss, y) if kinked else None
         if kinked and self.corners is None:
@@ -83,8 +51,9 @@ class Selection:
         self.rest = self.kinks.feasible(np.zeros(shape.size))
         self.always = self.present & (~self.penalised | (self.rest != 0))
         """Marks those that no kink holds at zero."""
-        self.quadratic, self._shiftless = loss.is_quadratic(y), loss.ignores_shifts(y)
-        self._ridge = shape.spread(0.0 if smooth is None else smooth.ridge[: shape.p])
+        self.quadratic, self.n = loss.is_quadratic(y), self.columns.n
+        self._gauge = self.parts.centring(shape) if loss.ignores_shifts(y) else None
+        self._smooth = self.parts.smooth or SmoothPenalty(np.zeros(shape.size))
         self._sizes = target_sizes(y, offset)
 
     @property
@@ -101,59 +70,80 @@ class Selection:
         marked = marked if groups is None else groups.sums(1.0 * marked) > 0
         return self.always | (marked & self.present)
 
-    def restrict(self, chosen: Array) -> tuple[Array, Restricted]:
+    def restrict(self, chosen: Array) -> tuple[Array, LinearObjective]:
         """The numbers of the parameters marked, and the objective in them at a strength of 1."""
-        table, columns = chosen.reshape(-1, self.shape.width), self.columns
-        columns.hold(table.any(axis=0))
-        output, slot = np.nonzero(table[:, columns.held])
-        column = columns.held[slot]
-        entries, scale = output * self.shape.width + column, columns.scale[column]
-        (smooth, kinks), others = self.parts, None
-        if smooth is not None and not smooth.is_ridge:
-            others = Embedded(smooth.replace(ridge=0 * smooth.ridge), entries, scale, len(chosen))
+        shape, loss, kinks = self.shape, self.problem.target.loss, self.parts.nonsmooth
+        table = chosen.reshape(-1, shape.width)
+        rows = self.problem.holding(self.columns, table.any(axis=0))
+        held = self.columns.held
+        table, scale = table[:, held], self.columns.scale[held]
+        output, column = np.nonzero(table)
+        entries = output * shape.width + held[column]
         if kinks is None or not chosen[self.present].all():  # a user's prox needs all parameters
             kinks = self.kinks
-        return entries, Restricted(
-            smooth=SmoothPenalty(self._ridge[entries] / scale / scale, len(entries)),
-            nonsmooth=kinks.take(entries).rescaled(scale),
-            others=others,
-            loss=self.problem.target.loss,
-            observed=self.observed,
+        return entries, LinearObjective(
+            smooth=self._smooth.take(entries, scale[column]),
+            nonsmooth=kinks.take(entries).rescaled(scale[column]),
+            loss=loss,
+            rows=rows,
+            layout=Layout(
+                loss.shape, scale, held < shape.p, None if table.all() else Entries(output, column)
+            ),
             sizes=self._sizes,
-            columns=columns,
-            output=output,
-            slot=slot,
-            shiftless=self._shiftless,
+            prefers_dense=len(entries) <= self.plan.max_factorised,
+            gauge=None if self._gauge is None else self._gauge[held] & table.all(axis=0),
+            learned=shape.learned,
             quadratic=self.quadratic,
-            learned=self.shape.learned,
             corners=self.corners,
+            mean_weight=self.problem.weight / self.n,
         )
 
-    def inward(self, x: Array, entries: Array, objective: Restricted) -> Array:
+    def gradients(self, objective: LinearObjective, x: Array, slopes: Array | None = None) -> Array:
+        """At each row of ``x``, the gradient of the loss in all parameters, in the user's units.
+
+        A loss with kinks needs the ``slopes`` that its solver chose.
+        """
+        shape, rows = self.shape, objective.rows
+        if not isinstance(rows, HostRows):  # they hold every column
+            table = objective.loss_and_table(x)[1].reshape(shape.rows, len(x), shape.width)
+            return (table * self.columns.scale).swapaxes(0, 1).reshape(len(x), -1)
+        if slopes is None:
+            kernel = functools.partial(chain_rule.slopes, objective.loss, objective.layout.table(x))
+            slopes = rows.joined(kernel, numbers=shape.rows * len(x))
+        own = slopes.reshape(shape.rows, len(x), -1)[: shape.rows - shape.learned]
+        gradients = np.zeros((len(x), shape.rows, shape.width))
+        products = self.columns.rmatvec_all(own.reshape(-1, len(rows)))
+        gradients[:, : len(own)] = products.reshape(len(own), len(x), -1).swapaxes(0, 1)
+        return gradients.reshape(len(x), -1)
+
+    def scales(self, entries: Array) -> Array:
+        """What each of these parameters is multiplied by, in an objective of :meth:`restrict`."""
+        return self.columns.scale[entries % self.shape.width]
+
+    def inward(self, x: Array, entries: Array, objective: LinearObjective) -> Array:
         """For each row of ``x``."""
         x = x[:, entries]
-        x = x * self.columns.scale[objective.column] + self._shift(x, objective)
+        x = x * self.scales(entries) + self._shift(x, entries)
         return objective.centred(np.array([objective.feasible(row) for row in x]))
 
-    def outward(self, found: Solutions, entries: Array, objective: Restricted) -> Solutions:
+    def outward(self, found: Solutions, entries: Array, objective: LinearObjective) -> Solutions:
         def spread(values: Array) -> Array:
             x = np.zeros((*values.shape[:-1], self.shape.size))
             x[..., entries] = values
             return x
 
-        coef = objective.centred(found.x) / self.columns.scale[objective.column]
-        x = spread(objective.centred(coef - self._shift(coef, objective)))
+        coef = objective.centred(found.x) / self.scales(entries)
+        x = spread(objective.centred(coef - self._shift(coef, entries)))
         exact = found.exact.copy()
         for k in np.flatnonzero(found.status == Status.NO_MINIMUM.value):
             newton = exact[k].newton  # its step shows which parameters diverge
             exact[k] = exact[k]._replace(newton=newton._replace(direction=spread(newton.direction)))
         return found._replace(x=self.kinks.snapped(x), exact=exact)
 
-    def _shift(self, coef: Array, objective: Restricted) -> Array:
+    def _shift(self, coef: Array, entries: Array) -> Array:
         """What centring the columns adds to the intercepts."""
-        shift, column = np.zeros_like(coef), objective.column
+        shift, (output, column) = np.zeros_like(coef), np.divmod(entries, self.shape.width)
         if self.shape.intercept:
-            owners = objective.output[:, None] == np.arange(objective.outputs)
             own = column == self.shape.p
-            shift[:, own] = (coef * self.columns.centre[column]) @ owners[:, objective.output[own]]
+            shift[:, own] = (coef * self.columns.centre[column]) @ (output[:, None] == output[own])
         return shift

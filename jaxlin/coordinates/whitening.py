@@ -9,7 +9,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.core.control import EPSILON, Array, loosened
 from jaxlin.core.devices import unbatched
-from jaxlin.data.rows import Whole
+from jaxlin.data.tiled import Whole
 from jaxlin.matrices.block import Block
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
@@ -31,7 +31,7 @@ class Whitening(NamedTuple):
     resolved: Array
 
     @staticmethod
-    def of(coordinates: Coordinates, rows: Whole, weights: Array) -> "Whitening":
+    def of(coordinates: Coordinates, rows: Whole, weights: Array) -> Whitening:
         epsilon, (Z, ridge) = loosened(EPSILON, weights), _columns(coordinates, rows, weights)
         floor = jnp.diag(jnp.sqrt(ridge + (FLOOR * epsilon) ** 2))
         factor, basis = unbatched(_factor_and_inverse)(jnp.vstack([Z, floor]))
@@ -76,7 +76,7 @@ def _columns(coordinates: Coordinates, rows: Whole, weights: Array) -> tuple[Arr
         jax.lax.stop_gradient(weights),
     )
     ridge = jnp.zeros(p) if smooth is None else smooth.ridge[:p] / weights.sum()
-    return rows.batch.design.values[:p].T * jnp.sqrt(weights / weights.sum())[:, None], ridge
+    return rows.columns[:p].T * jnp.sqrt(weights / weights.sum())[:, None], ridge
 
 
 def _orthonormal(columns: Array) -> Array:
@@ -101,13 +101,13 @@ class Whitened(Coordinates):
         """From the objective in the scaled columns."""
         assert isinstance(objective.rows, Whole)
         shape, basis, batch = self.shape, self.whitening.basis, objective.rows.batch
-        values = batch.design.values
+        values = objective.rows.columns
         values = jnp.vstack([basis.T @ values[: shape.p], values[shape.p :]])
-        smooth = objective.smooth and SmoothPenalty(
-            objective.smooth.ridge[: shape.p], shape.width, basis=self._widened(basis)
+        smooth = objective.smooth and SmoothPenalty.on_combinations(
+            objective.smooth.ridge[: shape.p], self._widened(basis), shape.rows
         )
         return objective.replace(
-            rows=objective.rows.replace(batch=batch._replace(design=Block(values, row_axis=1))),
+            rows=objective.rows.replace(batch=batch._replace(design=Block(values, 1, batch.live))),
             smooth=smooth,
             idle=1.0 * (shape.spread(self.whitening.dependent, False) | ~shape.present),
             prefers_dense=True,

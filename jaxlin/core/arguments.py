@@ -9,16 +9,16 @@ import numpy as np
 from jaxlin.core.control import is_traced
 
 
-class TracedError(TypeError):
-    """A value that the host needs is known only to ``jax.jit``, ``vmap`` or ``grad``."""
-
-
 def require_concrete(name: str, values: Any) -> None:
     if is_traced(values):
-        raise TracedError(
-            f"{name} is traced by jax.jit, vmap or grad, but this needs its value. Only "
-            "fit, minimize and predictions take traced values, and only as data or in a model"
-        )
+        raise traced_error(name)
+
+
+def traced_error(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is traced by jax.jit, vmap or grad, but this needs its value. Only "
+        "fit, minimize and predictions take traced values, and only as data or in a model"
+    )
 
 
 def setting(name: str, value: Any, *, positive: bool = False) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ import numpy as np
 
 from jaxlin.core.control import is_traced
 from jaxlin.core.devices import beside, full_precision
-
-T = TypeVar("T")
 
 MAX_PROGRAMS = 128  # each holds a few megabytes; one fit uses between one and six
 
@@ -47,7 +45,7 @@ def compiling_afresh() -> Iterator[None]:
         _era[0] = None
 
 
-def in_callers_trace(function: Callable[..., T], *args: Any) -> T:
+def in_callers_trace[T](function: Callable[..., T], *args: Any) -> T:
     """``jax.jit(function)(*args)``, in the caller's precision and under its transformations."""
     leaves, structure = jax.tree.flatten(args)
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
@@ -56,18 +54,18 @@ def in_callers_trace(function: Callable[..., T], *args: Any) -> T:
     return program(*leaves)
 
 
-def launch(function: Callable[..., T], *args: Any) -> T:
+def launch[T](function: Callable[..., T], *args: Any) -> T:
     """Start ``function(*args)`` compiled. The JAX arrays returned may still be in the making."""
     # Both are local to the thread. The second runs it now even within a caller's jit.
     with jax.enable_x64(True), jax.core.eval_context(), beside(args):
         return in_callers_trace(function, *args)
 
 
-def to_host(tree: T) -> T:
+def to_host[T](tree: T) -> T:
     """Wait for results and return them in NumPy, where they stay float64."""
     return jax.tree.map(np.asarray, tree)
 
 
-def call(function: Callable[..., T], *args: Any) -> T:
+def call[T](function: Callable[..., T], *args: Any) -> T:
     """``function(*args)``: inline within a trace, otherwise compiled and returned in NumPy."""
     return function(*args) if is_traced(args) else to_host(launch(function, *args))

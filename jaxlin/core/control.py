@@ -6,16 +6,15 @@ the pieces that the fit turns out to need.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy array or scalar on the host, a JAX tracer inside a compiled program."""
 
-T = TypeVar("T")
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # keeps 0/0 at 0; XLA flushes subnormal numbers to zero
@@ -43,7 +42,7 @@ def tiny(x: Array) -> float:
     return 1e-30 if x.dtype == np.float32 else TINY
 
 
-def while_loop(proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+def while_loop[T](proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     if is_traced(state):
         return jax.lax.while_loop(proceed, body, state)
     while proceed(state):
@@ -51,14 +50,14 @@ def while_loop(proceed: Callable[[T], Array], body: Callable[[T], T], state: T) 
     return state
 
 
-def cond(predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond[T](predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """Compute one of two results."""
     if isinstance(predicate, jax.core.Tracer):
         return jax.lax.cond(predicate, if_true, if_false)
     return if_true() if predicate else if_false()
 
 
-def select(predicate: Array, if_true: T, if_false: T) -> T:
+def select[T](predicate: Array, if_true: T, if_false: T) -> T:
     """Keep one of two pytrees that are both at hand."""
     if isinstance(predicate, jax.core.Tracer):
         return jax.tree.map(lambda a, b: jnp.where(predicate, a, b), if_true, if_false)

@@ -2,13 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.custom_batching import sequential_vmap
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
-
-T = TypeVar("T")
 
 _config: Any = jax.config
 
@@ -19,7 +17,7 @@ def full_precision() -> Any:
     return jax.default_matmul_precision(None if _targets_cpu() else "highest")
 
 
-def unbatched(function: Callable[..., T]) -> Callable[..., T]:
+def unbatched[T](function: Callable[..., T]) -> Callable[..., T]:
     """For a call to LAPACK, which ``vmap`` then makes once for each member. It has no derivative.
 
     On a CPU, jaxlib's batched calls wait for the threads that they run on, so two can deadlock.
@@ -60,7 +58,7 @@ def no_mesh() -> Iterator[None]:
         yield
 
 
-def sharded_automatically(function: Callable[..., T], *args: Any) -> T:
+def sharded_automatically[T](function: Callable[..., T], *args: Any) -> T:
     """``function(*args)`` in a trace, with any sharding left to the compiler.
 
     On the explicit axes of ``jax.make_mesh``, each sum over rows would have to say where it goes.

@@ -16,7 +16,7 @@ class Progress:
         self._bar: Any = None
         self._done = 0.0
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:

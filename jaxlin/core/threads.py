@@ -7,11 +7,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 # XLA runs one loop over blocks on one core, so each thread launches its own. Measured on two
 # cores, that takes 12 ms for 400 MB, against 17 to 22 ms when XLA splits each larger block.
@@ -19,9 +17,6 @@ T = TypeVar("T")
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 THREADS = min(CORES, 16)
 THREAD_ELEMENTS = 2**17  # less work than a pass over this many does not repay waking a thread
-# Entries of X for which whole fits run side by side. With fewer, Python's lock takes most of the
-# time, and with more, one fit keeps the threads busy.
-SIDE_BY_SIDE = range(50_000, 10**7)
 
 _own = threading.local()
 
@@ -32,7 +27,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
 
 
-def share(function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
+def share[T](function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
     """``function(first, stop)`` over ``range(count)``, cut at multiples of ``unit``, in order."""
     units = -(-count // unit)
     lanes = max(1, min(getattr(_own, "threads", THREADS), units, int(work // THREAD_ELEMENTS)))
@@ -43,7 +38,7 @@ def share(function: Callable[[int, int], T], count: int, work: float, unit: int 
     return [function(*mine), *(future.result() for future in futures)]
 
 
-def side_by_side(function: Callable[[Any], T], jobs: Iterable[Any]) -> Iterator[T]:
+def side_by_side[T](function: Callable[[Any], T], jobs: Iterable[Any]) -> Iterator[T]:
     """``map``, with one thread for each job, for jobs too small to share out well themselves."""
     quiet = np.errstate(all="ignore")(function)
     with ThreadPoolExecutor(

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlin.core.control import Array
+from jaxlin.core.devices import no_mesh
 
 MESSAGE_BYTES = 4096  # messages are padded to this times a power of 8, so that few sizes compile
 
@@ -27,20 +28,38 @@ class Hosts:
     def __len__(self) -> int:
         return len(self._processes)
 
+    @property
+    def index(self) -> int:
+        """This process's place among them."""
+        return self._processes.index(jax.process_index())
+
     def sum(self, tree: Any) -> Any:
+        """In float64. It travels as one padded vector, so that few programs are compiled."""
         if len(self) == 1:
             return tree
+        structure: Any
+        leaves, structure = jax.tree.flatten(tree)
+        flat = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+        padding = max(MESSAGE_BYTES, 1 << len(flat).bit_length()) - len(flat)
+        edges = np.cumsum([np.size(leaf) for leaf in leaves])
+        totals = np.split(self._added(np.pad(flat, (0, padding))), edges)
+        return structure.unflatten(
+            [total.reshape(np.shape(leaf)) for total, leaf in zip(totals, leaves, strict=False)]
+        )
+
+    def _added(self, array: Array) -> Array:
+        if len(self) == 1:
+            return array
         sharding, program = _collective(self._leaders)
-        with jax.enable_x64(True):
-            spread = functools.partial(jax.make_array_from_process_local_data, sharding)
-            totals = program(jax.tree.map(lambda a: spread(np.asarray(a)[None]), tree))
-        return jax.tree.map(lambda total: np.asarray(total.addressable_data(0))[0], totals)
+        with jax.enable_x64(True), jax.core.eval_context(), no_mesh():
+            total = program(jax.make_array_from_process_local_data(sharding, array[None]))
+        return np.asarray(total.addressable_data(0))[0]
 
     def stack(self, array: Array) -> Array:
         """Every host's array."""
         table = np.zeros((len(self), *array.shape), array.dtype)
-        table[self._processes.index(jax.process_index())] = array
-        return self.sum(table)
+        table[self.index] = array
+        return self._added(table)
 
     def gather(self, work: Callable[[], Any]) -> list[Any]:
         """Every host's ``work()``, as JSON. If it fails on any, it raises an error on all."""

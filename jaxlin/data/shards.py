@@ -1,7 +1,9 @@
 """Rows that lie on devices, and are summed where they lie."""
 
 import functools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -9,12 +11,16 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 
-from jaxlin.core.compiled import call, to_host
+from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
+from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_sums, moments_from_sums
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.rows import Chunk, Observed, Summand, add_up
-from jaxlin.data.source import Source, Tally, scaled
+from jaxlin.data.in_memory import Execution
+from jaxlin.data.piece import Piece, Tally
+from jaxlin.data.row_keys import RowIds, scrambled
+from jaxlin.data.source import Source, hosts_of
+from jaxlin.data.tiled import Chunk
 from jaxlin.inputs.batches import Part
 from jaxlin.inputs.checks import as_array, as_weights, live_rows, require_finite
 from jaxlin.inputs.frames import as_table, frame_levels, is_frame, numeric
@@ -39,22 +45,66 @@ def is_accelerated(devices: Any) -> bool:
     return any(device.platform != "cpu" for device in devices)
 
 
+class Shard(Piece):
+    """The rows on one device. Its y, weights and offset are kept on the host too."""
+
+    def holding(self, observed: Observed) -> Shard:
+        return Shard(self.X, observed, self.ids)
+
+    def on_host(self) -> Piece:
+        return Piece(np.asarray(self.X), self.observed, self.ids)
+
+    def _columns_of(self, rows: Any) -> Array:
+        return call(_take, self.X, rows)
+
+    def _rows(self, scaling: Scaling, execution: Execution) -> Data:
+        if execution is Execution.NUMPY:
+            return super()._rows(scaling, execution)
+        (n, p), device = self.X.shape, self.X.device
+        elements = ACCELERATOR_ELEMENTS if is_accelerated([device]) else BLOCK_ELEMENTS
+        block = min(n, max(16, elements // max(p, 1)))
+        unit = block * max(1, min(n, GRAM_ROWS) // block)
+        with jax.enable_x64(True):
+            observed = jax.device_put(self.observed, device)
+        tile = Tile(self.X, np.int64(0), n, p, as_given=True)
+        return Chunk(tile, observed, scaling, np.array([0, n, unit]), unit, block)
+
+    def sample(self, size: int) -> Piece:
+        live = np.arange(len(self))[live_rows(self.observed.weights)]
+        chosen = np.random.default_rng(0).choice(live, min(size, len(live)), replace=False)
+        return self.take(np.sort(chosen))
+
+    def tally(self) -> Tally:
+        """One pass, about the moments of a few rows so that nothing cancels."""
+        weights = self.observed.weights
+        columns = self.holding(Observed(np.zeros(len(self)), weights, None))
+        mean, sd, _ = moments_from_sums(
+            exact_moments(self.sample(ROUGH_ROWS).X, slice(None), None),
+            lambda scaling: columns.rows(scaling, Execution.FUSED).sum(Partial(column_sums)),
+        )
+        return Tally.of(len(self), weights, mean, sd)
+
+
+def _take(X: Array, rows: Array) -> Array:
+    return X[rows].astype(float)
+
+
 class Shards(Source):
     """From a JAX array as it is sharded, or from this process's rows and a mesh to put them on."""
 
     name = "data on a mesh of devices"
 
     def __init__(self, given: Part, mesh: Mesh | None, loss: Loss) -> None:
-        if mesh is not None and not isinstance(mesh, Mesh):
-            raise TypeError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
+        hosts = hosts_of(mesh)
         self._placed = mesh is None or (is_on_devices(given.X) and not given.X.is_fully_addressable)
-        self.devices = list(
-            given.X.sharding.device_set if mesh is None or self._placed else mesh.devices.flat
-        )
-        super().__init__(loss, Hosts(self.devices))
+        if mesh is None or self._placed:
+            self.devices = list(given.X.sharding.device_set)
+            hosts = Hosts(self.devices)
+        else:
+            self.devices = list(mesh.devices.flat)
+        super().__init__(loss, hosts)
         self._given = given
-        self._X: list[Array] = []
-        self._observed_by_shard: list[Observed] = []
+        self._shards: list[Shard] = []
 
     def levels(self) -> Any:
         if self._placed or not is_frame(table := as_table(self._given.X)):
@@ -63,83 +113,61 @@ class Shards(Source):
             table, as_weights(self._given.weights, len(table), whole=False)
         )
 
-    def survey(self) -> Tally:
+    def survey(self) -> Tally | None:
         with jax.enable_x64(True):
-            self._place()
-        tallies = map(self._tally, self._X, self._observed_by_shard)
-        return functools.reduce(Tally.plus, tallies)
+            arrays, observed = self._place()
+        self.given, self._all, first = len(observed.y), observed, 0
+        for X in arrays:
+            positions = np.arange(first, first + len(X))
+            ids = RowIds(positions, scrambled(positions, self.hosts.index << 40))
+            shard = Shard(X, observed.map(operator.itemgetter(positions)), ids)
+            if len(shard) and shard.has_weight:
+                self._shards.append(shard)
+            first += len(X)
+        if not self._shards:
+            return None
+        tally = functools.reduce(Tally.plus, self.map_pieces(lambda shard: shard.tally()))
+        if not np.isfinite(tally.sd).all():
+            require_finite("X", np.concatenate(arrays), observed.weights)
+        return tally
 
-    def _place(self) -> None:
-        given = self._given
-        local = [device for device in self.devices if device.process_index == jax.process_index()]
+    def _place(self) -> tuple[list[Array], Observed]:
         if self._placed:
-            self._X, given = _own_shards(given)
-            observed = self._observed(given, sum(map(len, self._X)))
-        else:
-            observed = self._observed(given, len(table := as_table(given.X)))
-            X = numeric(table, self.schema, observed.weights, self.name)
-            self._X = list(map(jax.device_put, np.array_split(X, len(local)), local))
-        none = np.zeros((0, (self._X or [given.X])[0].shape[1]))
-        self._X = [X for X in self._X if len(X)] or [jax.device_put(none, local[0])]
-        self._weights = observed.weights
-        edges = np.cumsum([0, *map(len, self._X)])
-        self._observed_by_shard = [
-            observed.map(lambda values, k=k: values[edges[k] : edges[k + 1]])  # type: ignore[misc]
-            for k in range(len(self._X))
-        ]
+            arrays, given = _own_shards(self._given)
+            return arrays, self._observed(given, sum(map(len, arrays)))
+        table = as_table(self._given.X)
+        observed = self._observed(self._given, len(table))
+        X = numeric(table, self.schema, observed.weights, self.name)
+        local = [device for device in self.devices if device.process_index == jax.process_index()]
+        return list(
+            map(jax.device_put, np.array_split(X, len(local)), local, strict=True)
+        ), observed
 
-    def _tally(self, X: Array, observed: Observed) -> Tally:
-        """One pass, about the moments of a few rows so that nothing cancels."""
-        weights, few = observed.weights, _rows_of(X, observed, ROUGH_ROWS)[0]
-        if not len(few):
-            return Tally(len(X), 0.0, 0.0, np.zeros(X.shape[1]), np.zeros(X.shape[1]))
-        rough = exact_moments(few, slice(None), None)
-
-        def sums(scaling: Scaling) -> Any:
-            chunk = _chunk(X, Observed(None, weights, None), scaling, 1)
-            return to_host(chunk.launch(Partial(column_sums), gram=False))
-
-        mean, sd, _ = moments_from_sums(rough, sums)
-        if not np.isfinite(sd).all():
-            require_finite("X", np.concatenate(self._X), self._weights)
-            raise ValueError("X has values too large to square in float64; rescale its columns")
-        return Tally.of(len(X), weights, mean, sd)
-
-    def sample(self, size: int) -> tuple[Array, Observed]:
-        n = max(1, sum(map(len, self._X)))
-        pairs = zip(self._X, self._observed_by_shard, strict=True)
-        parts = [_rows_of(X, observed, -(-size * len(X) // n)) for X, observed in pairs]
-        return jax.tree.map(lambda *values: np.concatenate(values), *parts)
-
-    def settle(self, finish: Callable[[Observed], Observed]) -> None:
-        """A process with no rows gets one that is never read, so that its sums have a shape."""
-        self._resident: list[Any] = []
-        with jax.enable_x64(True):
-            for X, observed in zip(self._X, self._observed_by_shard, strict=True):
-                own = X, finish(observed)
-                if not len(X):
-                    own = jax.tree.map(lambda a: np.zeros((1, *a.shape[1:]), a.dtype), own)
-                self._resident.append((len(X), *jax.device_put(own, X.device)))
-
-    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
-        chunks = list(self._chunks(scaling, max(1, round(1 / share))))
-        launched = [chunk.launch(summand, gram) for chunk in chunks]  # the devices work at once
-        return add_up(
-            scaled(to_host(result), 1 if share == 1 else share / _share_read(chunk))
-            for chunk, result in zip(chunks, launched, strict=True)
+    def sample(self, size: int) -> Piece | None:
+        if not self._shards:
+            return None
+        return Piece.joined(
+            [each.sample(-(-size * len(each) // self.given)) for each in self._shards]
         )
 
-    def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
-        return self._chunks(scaling, 1)
+    def settle(self, finish: Callable[[Observed], Observed], blank: Piece) -> None:
+        super().settle(finish, blank)
+        self._shards = [shard.holding(finish(shard.observed)) for shard in self._shards]
 
-    def _chunks(self, scaling: Scaling, stride: int) -> Iterator[Chunk]:
-        for n, X, observed in self._resident:
-            chunk = _chunk(X, observed, scaling, stride)
-            yield chunk.replace(bounds=np.array([0, n, chunk.bounds[2]]))
+    def outline(self) -> Observed:
+        return self._finish(self._all)
 
-    def panels(self) -> Iterator[tuple[Array, Array | None]]:
-        for X, observed in zip(self._X, self._observed_by_shard, strict=True):
-            yield np.asarray(X), observed.weights
+    def pieces(self) -> Iterable[Piece]:
+        return self._shards
+
+    def map_pieces[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
+        """Each device has a thread to wait for it, so that they all work at once."""
+        if len(self._shards) <= 1:
+            return map(function, self._shards)
+        with ThreadPoolExecutor(len(self._shards)) as pool:
+            return list(pool.map(np.errstate(all="ignore")(function), self._shards))
+
+    map_at_hand = map_pieces
 
 
 def _own_shards(given: Part) -> tuple[list[Array], Part]:
@@ -169,29 +197,6 @@ def _own_shards(given: Part) -> tuple[list[Array], Part]:
             raise ValueError(f"{name} is not split between the hosts as X is")
         return known[rows]
 
-    return [shard.data for shard in shards], Part(X, *map(own, Part._fields[1:], given[1:]))
-
-
-def _rows_of(X: Array, observed: Observed, size: int) -> tuple[Array, Observed]:
-    live = np.arange(len(X))[live_rows(observed.weights)]
-    rows = np.sort(np.random.default_rng(0).choice(live, min(size, len(live)), replace=False))
-    few = call(_take, X, rows) if len(rows) else np.zeros((0, X.shape[1]))
-    return few, observed.map(lambda values: values[rows])
-
-
-def _take(X: Array, rows: Array) -> Array:
-    return X[rows].astype(float)
-
-
-def _chunk(X: Array, observed: Observed, scaling: Scaling, stride: int) -> Chunk:
-    n, p = X.shape
-    elements = ACCELERATOR_ELEMENTS if is_accelerated([X.device]) else BLOCK_ELEMENTS
-    block = min(n, max(16, elements // max(p, 1)))
-    unit = block * max(1, min(n, GRAM_ROWS) // block)
-    tile = Tile(X, np.int64(0), n, p, as_given=True)
-    return Chunk(tile, observed, scaling, np.array([0, n, stride * unit]), unit, block)
-
-
-def _share_read(chunk: Chunk) -> float:
-    _, n, period = chunk.bounds
-    return (n // period * chunk.unit + min(n % period, chunk.unit)) / n if n else 1.0
+    return [shard.data for shard in shards], Part(
+        X, *map(own, Part._fields[1:], given[1:], strict=True)
+    )

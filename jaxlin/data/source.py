@@ -1,15 +1,24 @@
-"""Data that are not one array on the host: a stream, or shards on devices and hosts."""
+"""Rows that are not one array on the host: a stream, or shards on devices, on one host or several.
 
-from collections.abc import Callable, Iterator
+All that can be done with them is to add up a function of their pieces. A pass costs the same for
+one such sum as for many, so jobs that run in :class:`Lockstep` share their passes.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
+from jax.sharding import Mesh
 
-from jaxlin.core.control import Array
+from jaxlin.core.devices import no_mesh
+from jaxlin.core.lockstep import Lockstep
+from jaxlin.data.base import Observed, added
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.rows import Batch, Chunk, HostRows, Observed, Summand
+from jaxlin.data.piece import Piece, Tally
+from jaxlin.data.row_keys import Scheme
+from jaxlin.data.tiled import Chunk
 from jaxlin.inputs.batches import Part
 from jaxlin.inputs.checks import (
     as_numbers,
@@ -22,33 +31,15 @@ from jaxlin.inputs.checks import (
 from jaxlin.inputs.frames import Schema
 from jaxlin.inputs.labels import LabelBook, read_labels, require_labels
 from jaxlin.inputs.series import column_names, require_aligned, require_same_columns
-from jaxlin.matrices.block import Block, Scaling
+from jaxlin.matrices.block import Scaling
 from jaxlin.models.loss import Loss
 
 
-class Tally(NamedTuple):
-    """Of some rows. Tallies add up."""
+class Query(NamedTuple):
+    """A sum that is wanted: of ``function`` over the pieces, with their weights times a scheme."""
 
-    n: int
-    weight: float
-    squared_weight: float
-    mean: Array
-    sd: Array
-
-    @staticmethod
-    def of(n: int, weights: Array | None, mean: Array, sd: Array) -> "Tally":
-        if weights is None:
-            return Tally(n, float(n), float(n), mean, sd)
-        return Tally(n, weights.sum(), weights @ weights, mean, sd)
-
-    def plus(self, other: "Tally") -> "Tally":
-        if not (self.weight and other.weight):
-            return (self if self.weight else other)._replace(n=self.n + other.n)
-        weight, apart = self.weight + other.weight, np.subtract(other.mean, self.mean)
-        mine, theirs = self.weight / weight, other.weight / weight
-        within = np.hypot(mine**0.5 * np.asarray(self.sd), theirs**0.5 * np.asarray(other.sd))
-        mean, sd = self.mean + theirs * apart, np.hypot(within, (mine * theirs) ** 0.5 * apart)
-        return Tally(self.n + other.n, weight, self.squared_weight + other.squared_weight, mean, sd)
+    function: Callable[[Piece], Any]
+    scheme: Scheme | None = None
 
 
 class Source:
@@ -56,40 +47,108 @@ class Source:
 
     name: str
     """What it is, for messages."""
+    given: int
+    """How many rows the survey met, whatever their weights."""
 
     def __init__(self, loss: Loss, hosts: Hosts) -> None:
         self.loss, self.hosts, self.book = loss, hosts, LabelBook()
+        self.lockstep = Lockstep(self._serve)
         self.schema: Schema = None
+        self.sparse = False
+        self.share_at_hand = 1.0
+        """The share of its rows that can be read without a pass."""
         self._y_columns: list[Any] | None = None
-        self.at_hand = np.inf
-        """The largest sample that costs less than a pass."""
 
     def levels(self) -> Any:
-        """For frames, how many rows there are and what each column holds. Otherwise None."""
+        """For frames, how many rows there are and what each column holds.
+
+        It is None for arrays, and an empty list if there are no blocks to tell by.
+        """
         raise NotImplementedError
 
-    def survey(self) -> Tally:
-        """Check all the rows."""
+    def survey(self) -> Tally | None:
+        """Check all the rows. The result is None if none has any weight."""
         raise NotImplementedError
 
-    def sample(self, size: int) -> tuple[Array, Observed]:
-        """At most about ``size`` rows of positive weight, on the host."""
+    def sample(self, size: int) -> Piece | None:
+        """At most about ``size`` rows of positive weight, on the host, if there are any."""
         raise NotImplementedError
 
-    def settle(self, finish: Callable[[Observed], Observed]) -> None:
-        """Say how y and the offset become what the loss takes."""
+    def settle(self, finish: Callable[[Observed], Observed], blank: Piece) -> None:
+        """Say how y and the offset become what the loss takes.
+
+        ``blank`` has made-up rows, from which a host with none learns the shape of its sums.
+        """
+        self._finish, self._blank = finish, blank
+
+    def identify(self, *, by_position: bool) -> None:
+        """From now on, give rows ``keys``, or see to it that their ``positions`` stay the same."""
+
+    def outline(self) -> Observed | None:
+        """All of this process's rows without their columns, if they are held in memory."""
+        return None
+
+    def pieces(self) -> Iterable[Piece]:
+        """One pass over this process's rows. A piece lasts until the next is asked for."""
         raise NotImplementedError
 
-    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
-        """An estimate of ``share`` times the sum, from about that share of the rows."""
+    def map_pieces[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
+        return map(function, self.pieces())
+
+    def map_at_hand[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
+        """The same for those rows that can be read without a pass."""
         raise NotImplementedError
 
     def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
         raise NotImplementedError
 
-    def panels(self) -> Iterator[tuple[Array, Array | None]]:
-        """All of X on the host, a part at a time, with its weights."""
-        raise NotImplementedError
+    def sum(self, query: Query) -> Any:
+        """Over the rows of all hosts."""
+        return self.lockstep.ask([query])[0]
+
+    def sum_at_hand(self, query: Query) -> Any:
+        return self._summed([query], self.map_at_hand)[0]
+
+    def visit(self, query: Query) -> None:
+        """A pass of its own, in which the function sees this process's pieces one at a time."""
+
+        def each_piece() -> None:
+            for piece in self.pieces():
+                if (own := piece.weighted(query.scheme)).has_weight:
+                    query.function(own)
+
+        with outside_any_trace():
+            self.hosts.gather(each_piece)
+
+    def _serve(self, queries: list[Query]) -> list[Any]:
+        return self._summed(queries, self.map_pieces)
+
+    def _summed(self, queries: list[Query], each: Callable[..., Iterable[Any]]) -> list[Any]:
+        totals: list[Any] = [None] * len(queries)
+
+        def answers(piece: Piece) -> list[Any]:
+            weighted = (piece.weighted(query.scheme) for query in queries)
+            return [
+                query.function(own) if own.has_weight else None
+                for query, own in zip(queries, weighted, strict=True)
+            ]
+
+        def add_up() -> None:
+            for results in each(answers):
+                totals[:] = map(added, totals, results, strict=True)
+
+        with outside_any_trace():
+            self.hosts.gather(add_up)  # an error on one host is raised on all
+            for k, query in enumerate(queries):
+                if totals[k] is None:
+                    totals[k] = self._zeros(query)
+            return self.hosts.sum(totals)
+
+    def _zeros(self, query: Query) -> Any:
+        blank = self._blank
+        if query.scheme is not None:
+            blank = blank.holding(blank.observed.times(np.ones_like(query.scheme(blank.ids))))
+        return jax.tree.map(np.zeros_like, query.function(blank))
 
     def _observed(self, part: Part, n: int) -> Observed:
         """Checked, and in float64."""
@@ -114,38 +173,14 @@ class Source:
         return Observed(y, weights, offset)
 
 
-def scaled(total: Any, factor: float) -> Any:
-    return total if factor == 1 else jax.tree.map(lambda values: factor * values, total)
+@contextlib.contextmanager
+def outside_any_trace() -> Iterator[None]:
+    """Each launch is then on one device, whatever mesh the caller has set."""
+    with no_mesh(), jax.core.eval_context():
+        yield
 
 
-class SourceRows(HostRows):
-    """The rows of every host's source."""
-
-    source: Source
-    n: int
-    rotation: tuple[Scaling, Array] | None
-    """If the solver's columns are combinations: the scaling of X's own, and the combinations."""
-    share: float = 1.0
-
-    def __len__(self) -> int:
-        return round(self.share * self.n)
-
-    @property
-    def at_hand(self) -> int:
-        return int(min(len(self), self.source.at_hand))
-
-    def sample(self, size: int) -> "SourceRows":
-        return self if size > self.at_hand else self.replace(share=size / self.n)
-
-    def total(self, summand: Summand, *, gram: bool = False) -> Any:
-        scaling = self.scaling
-        if self.rotation is not None:
-            scaling, summand = self.rotation[0], Partial(_rotated, self.rotation[1], summand)
-        return self.source.hosts.sum(self.source.total(summand, scaling, gram, self.share))
-
-    def chunks(self) -> Iterator[Chunk]:
-        return self.source.chunks(self.scaling)
-
-
-def _rotated(basis: Array, summand: Summand, batch: Batch) -> Any:
-    return summand(batch._replace(design=Block(batch.design.matvec(basis.T), row_axis=1)))
+def hosts_of(mesh: Any) -> Hosts:
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
+    return Hosts(() if mesh is None else mesh.devices.flat)

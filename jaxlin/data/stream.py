@@ -2,42 +2,62 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
-from jaxlin.data.columns import column_moments
-from jaxlin.data.fingerprint import fingerprint
+from jaxlin.data.base import Observed
+from jaxlin.data.buffers import Reservoir, dense_pieces, sparse_pieces
 from jaxlin.data.hosts import Hosts
-from jaxlin.data.rows import Chunk, Observed, Rows, Summand, add_up
-from jaxlin.data.source import Source, Tally, scaled
+from jaxlin.data.in_memory import Execution
+from jaxlin.data.piece import Piece, Tally
+from jaxlin.data.row_keys import Copies, RowIds, fingerprint, row_hashes, scrambled
+from jaxlin.data.source import Source
+from jaxlin.data.tiled import Chunk
 from jaxlin.inputs.batches import Batches, Part
 from jaxlin.inputs.checks import as_weights, live_rows, require_finite
 from jaxlin.inputs.frames import as_table, frame_levels, is_frame, merged_levels, numeric
+from jaxlin.inputs.sparse import Sparse, as_csr, is_scipy
 from jaxlin.matrices.block import Scaling
-from jaxlin.matrices.tiles import Tiles, viewed_rows
 from jaxlin.models.loss import Loss
 
-# The first pass keeps a random sample, which gives the start and steers without further passes.
-SAMPLE_ROWS, SAMPLE_ELEMENTS = 2**16, 2**21
-ROWS_A_COLUMN, MOST_ELEMENTS = 60, 2**23  # for many columns, it is larger
+DENSE_WIDTH = 64  # sparse blocks with no more columns than this are made dense
+
+
+class _Pass(NamedTuple):
+    """What a pass has read, by which it is compared with the first."""
+
+    n: int = 0
+    content: int = 0
+    """A fingerprint of the rows."""
+    order: int = 0
+    """One of the rows together with their positions."""
+
+    def after(self, piece: Piece, hashes: Array) -> _Pass:
+        placed = hashes + scrambled(piece.ids.positions)
+        content, order = self.content + fingerprint(hashes), self.order + fingerprint(placed)
+        return _Pass(self.n + len(piece), content % 2**64, order % 2**64)
 
 
 class Stream(Source):
-    """Blocks of any size are copied into one buffer, less their rows of weight zero."""
+    """The user's blocks, checked, less their rows of weight zero, and regrouped into pieces."""
 
     name = "a stream"
 
-    def __init__(self, batches: Batches, loss: Loss, progress: bool | None) -> None:
-        super().__init__(loss, Hosts())
+    def __init__(self, batches: Batches, loss: Loss, hosts: Hosts, progress: bool | None) -> None:
+        super().__init__(loss, hosts)
         self._batches, self._progress, self._passes = batches, progress, 0
-        self._first: tuple[int, int] | None = None
-        """How many rows the first pass had, and their fingerprint."""
+        self._first: _Pass | None = None
         self._opened: Iterator[Part] | None = None
-        self._buffer: Part | None = None
+        """The blocks, if :meth:`levels` has begun to read them."""
+        self._forms: list[str] = []
+        """The shape of each field in the first block."""
+        self._kept: Piece | None = None
+        self._copies = Copies()
+        self._needs_keys = self._needs_order = False
 
     def levels(self) -> Any:
         """Only categories need a pass of their own."""
@@ -45,7 +65,7 @@ class Stream(Source):
         parts, found = self._batches.parts(), None
         for k, part in enumerate(parts):
             with _in_block(k):
-                table = as_table(part.X)
+                table = _table(part.X)
                 if is_frame(table):
                     weights = as_weights(part.weights, len(table), whole=False)
                     own = len(table), frame_levels(table, weights)
@@ -53,135 +73,143 @@ class Stream(Source):
             if len(table) and (found is None or all(c.seen is None for c in found[1])):
                 self._opened = itertools.chain(iter([*empty, part]), parts)
                 break
-            empty += [part] * (not len(table))
-        return found
+            if not len(table):
+                empty.append(part)
+        return [] if found is None and self._opened is None else found
 
-    def survey(self) -> Tally:
-        tally, rng = None, np.random.default_rng(0)
-        for X, observed in self._pass():
-            mean, sd, _ = column_moments(Tiles(X, compact=False), observed.weights, exact=True)
-            own = Tally.of(len(X), observed.weights, mean, sd)
-            if tally is None:
-                p = max(X.shape[1], 1)
-                size = min(SAMPLE_ROWS, SAMPLE_ELEMENTS // p)
-                self._kept = _like(
-                    Part(X, *observed), max(size, min(ROWS_A_COLUMN * p, MOST_ELEMENTS // p), 8)
-                )
-            seen = np.arange(len(X)) + (0 if tally is None else tally.n)
-            size = len(self._kept.X)  # each row so far is as likely as any other to be kept
-            slots = np.where(seen < size, seen, rng.integers(seen + 1))
-            _copy(Part(X, *observed), slots < size, self._kept, slots[slots < size])
-            tally = own if tally is None else tally.plus(own)
-        if tally is None:
-            raise ValueError(
-                "the stream has no rows of positive weight. If it should have, check that the "
-                "function starts afresh at each call"
-            )
-        self._n, self.at_hand = tally.n, min(tally.n, len(self._kept.X))
+    def survey(self) -> Tally | None:
+        tally = reservoir = None
+        for piece, hashes in self._pass():
+            tally = piece.tally() if tally is None else tally.plus(piece.tally())
+            reservoir = reservoir or Reservoir(piece)
+            reservoir.add(piece)
+            self._copies.count(hashes)
+        if tally is not None and reservoir is not None:
+            kept = reservoir.sample()
+            # The sample only steers, so its keys need not be those that its rows get in a pass.
+            ids = RowIds(kept.ids.positions, scrambled(kept.ids.positions))
+            self._kept, self.share_at_hand = Piece(kept.X, kept.observed, ids), len(kept) / tally.n
         return tally
 
-    def sample(self, size: int) -> tuple[Array, Observed]:
-        rows = slice(0, int(self.at_hand), max(1, int(self.at_hand // size)))
-        return self._kept.X[rows], Observed(*self._kept[1:]).map(lambda values: values[rows])
+    def sample(self, size: int) -> Piece | None:
+        return self._kept and self._kept.take(slice(size))
 
-    def settle(self, finish: Callable[[Observed], Observed]) -> None:
-        self._finish = finish
+    def settle(self, finish: Callable[[Observed], Observed], blank: Piece) -> None:
+        super().settle(finish, blank)
+        self._kept = self._kept and self._kept.holding(finish(self._kept.observed))
 
-    def total(self, summand: Summand, scaling: Scaling, gram: bool, share: float) -> Any:
-        if share == 1 and not (gram and self.at_hand == self._n):
-            return add_up(rows.total(summand, gram=gram) for rows in self._rows(scaling))
-        X, observed = self.sample(self._n)
-        rows = Rows.of(Tiles(X, compact=False), self._finish(observed), scaling)
-        if share * self._n < 0.7 * len(rows):
-            rows = rows.sample(round(share * self._n))
-        return scaled(rows.total(summand, gram=gram), share * self._n / len(rows))
+    def identify(self, *, by_position: bool) -> None:
+        self._needs_keys = not by_position
+        self._needs_order = by_position or self._copies.need_positions
+
+    def map_at_hand[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
+        return [] if self._kept is None else [function(self._kept)]
 
     def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
-        for rows in self._rows(scaling):
-            yield from rows.chunks()
+        for piece in self.pieces():
+            yield from piece.rows(scaling, Execution.FUSED).chunks()
 
-    def panels(self) -> Iterator[tuple[Array, Array | None]]:
-        return ((X, observed.weights) for X, observed in self._pass())
+    def pieces(self) -> Iterator[Piece]:
+        """A later pass, with y and the offset as the loss takes them."""
+        number_copies = self._copies.numbering()
+        for piece, hashes in self._pass():
+            observed, ids = self._finish(piece.observed), piece.ids
+            if self._needs_keys and self._needs_order:
+                ids = ids._replace(keys=scrambled(ids.positions, self.hosts.index << 40))
+            elif self._needs_keys:
+                # Labels are numbered as they first appear, so the loss's own codes are hashed.
+                content = hashes - _hashes_of(piece.observed) + _hashes_of(observed)
+                copy = scrambled(number_copies(hashes), self.hosts.index << 40)
+                ids = ids._replace(keys=scrambled(content ^ copy))
+            yield Piece(piece.X, observed, ids)
 
-    def _rows(self, scaling: Scaling) -> Iterator[Rows]:
-        for X, observed in self._pass():
-            yield Rows.of(Tiles(X, compact=False), self._finish(observed), scaling)
-
-    def _pass(self) -> Iterator[tuple[Array, Observed]]:
-        """The buffer each time it fills. Rows unlike the first pass's end in an error."""
-        n, hashed, labels = 0, 0, len(self.book.numbers)
+    def _pass(self) -> Iterator[tuple[Piece, Array]]:
+        """Each piece with its rows' hashes. Rows unlike the first pass's end in an error."""
+        first, read, labels = self._first, _Pass(), len(self.book.numbers)
         self._passes += 1
-        with Progress(
-            f"pass {self._passes}", self._progress, self._first and self._first[0]
-        ) as bar:
-            for part in self._filled():
-                n += len(part.X)
+        with Progress(f"pass {self._passes}", self._progress, first and first.n) as bar:
+            for piece in self._regrouped():
+                hashes = np.zeros(len(piece), np.uint64)
                 if self._batches.verified:
-                    hashed = (hashed + fingerprint(*(a for a in part if a is not None))) % 2**64
-                if self._first and (n > self._first[0] or len(self.book.numbers) > labels):
-                    raise self._changed("more rows, or other labels,")
-                yield part.X, Observed(*part[1:])
-                bar.update(n)
-        if self._first and self._first != (n, hashed):
-            short = f"{n:,} rows" if n else "no rows"
-            raise self._changed("other values" if n == self._first[0] else short)
-        self._first = n, hashed
+                    hashes = row_hashes(piece.X) + _hashes_of(piece.observed)
+                read = read.after(piece, hashes)
+                if first and (read.n > first.n or len(self.book.numbers) > labels):
+                    raise self._changed(first, "more rows, or other labels,")
+                if first and self._needs_order and piece.ids.positions[-1] >= self.given:
+                    raise self._reordered()
+                yield piece, hashes
+                bar.update(read.n)
+        if first is None:
+            self._first = read
+        elif read.n < first.n:
+            raise self._changed(first, f"{read.n:,} rows" if read.n else "no rows")
+        elif read.content != first.content:
+            raise self._changed(first, "other values")
+        elif self._needs_order and read.order != first.order:
+            raise self._reordered()
 
-    def _changed(self, found: str) -> ValueError:
-        assert self._first is not None
+    def _changed(self, first: _Pass, found: str) -> ValueError:
         return ValueError(
-            f"the stream gave {found} on pass {self._passes}, after {self._first[0]:,} rows on the "
+            f"the stream gave {found} on pass {self._passes}, after {first.n:,} rows on the "
             "first. Its function must start afresh and yield the same rows at each call"
         )
 
-    def _filled(self) -> Iterator[Part]:
-        parts, self._opened, filled = self._opened or self._batches.parts(), None, 0
-        for k, given in enumerate(parts):
-            with _in_block(k):
-                part = self._checked(given)
-            assert self._buffer is not None
-            buffer, done = self._buffer, 0
-            while done < len(part.X):
-                size = min(len(part.X) - done, len(buffer.X) - filled)
-                _copy(part, slice(done, done + size), buffer, slice(filled, filled + size))
-                done, filled = done + size, (filled + size) % len(buffer.X)
-                if not filled:
-                    yield buffer
-        if filled:
-            yield Part(*(a if a is None else a[:filled] for a in buffer))
-
-    def _checked(self, part: Part) -> Part:
-        table = as_table(part.X)
-        observed = self._observed(part, len(table))
-        X, live = (
-            numeric(table, self.schema, observed.weights, self.name),
-            live_rows(observed.weights),
+    def _reordered(self) -> ValueError:
+        reason = "a label that is given for each row is matched to it by position"
+        if self._needs_keys:
+            reason = "many of its rows are copies of others, which only their positions tell apart"
+        return ValueError(
+            f"the stream's rows came in another order on pass {self._passes}, but {reason}. Its "
+            "function must yield them in the same order at each call"
         )
+
+    def _regrouped(self) -> Iterator[Piece]:
+        blocks = self._blocks()
+        if (block := next(blocks, None)) is not None:  # the first settles whether they are sparse
+            regrouped = sparse_pieces if self.sparse else dense_pieces
+            yield from regrouped(itertools.chain([block], blocks))
+
+    def _blocks(self) -> Iterator[Piece]:
+        parts, self._opened, position = self._opened or self._batches.parts(), None, 0
+        for k, part in enumerate(parts):
+            with _in_block(k):
+                X, observed = self._checked(part)
+            block = Piece(X, observed, RowIds(np.arange(position, position + len(X))))
+            position, live = position + len(X), live_rows(observed.weights)
+            yield block if isinstance(live, slice) else block.take(live)
+        if self._first is None:
+            self.given = position
+
+    def _checked(self, part: Part) -> tuple[Any, Observed]:
+        table = _table(part.X)
+        observed = self._observed(part, len(table))
+        X = numeric(table, self.schema, observed.weights)
         if self._first is None:
             require_finite("X", X, observed.weights)
-        part = Part(X[live], *observed.map(lambda values: values[live]))
-        if self._buffer is None:
-            self._buffer = _like(part, viewed_rows(X.shape[1]))
-        for name, own, first in zip(Part._fields, part, self._buffer, strict=True):
-            if _form(own) != _form(first):
-                raise ValueError(f"{name} has {_form(own)}, but in the first block {_form(first)}")
-        return part
+        forms = list(map(_form, (X, *observed)))
+        if not self._forms:
+            self._forms, self.sparse = forms, isinstance(X, Sparse) and X.shape[1] > DENSE_WIDTH
+        for name, own, first in zip(Part._fields, forms, self._forms, strict=True):
+            if own != first:
+                raise ValueError(f"{name} has {own}, but in the first block {first}")
+        if isinstance(X, Sparse):
+            return X if self.sparse else X.csr.toarray(), observed
+        return Sparse(as_csr(X)) if self.sparse else X, observed
+
+
+def _table(X: Any) -> Any:
+    """A sparse block stays so, however few its rows."""
+    return Sparse(as_csr(X)) if is_scipy(X) else as_table(X)
+
+
+def _hashes_of(observed: Observed) -> Array:
+    return row_hashes(*observed.map(lambda values: np.ascontiguousarray(values, float)), seed=1)
 
 
 def _form(values: Array | None) -> str:
     if values is None:
         return "no entries"
     return f"{values.shape[1]} columns" if values.ndim > 1 else "one entry a row"
-
-
-def _like(part: Part, rows: int) -> Part:
-    return Part(*(a if a is None else np.empty((rows, *a.shape[1:])) for a in part))
-
-
-def _copy(source: Part, rows: Any, target: Part, places: Any) -> None:
-    for theirs, mine in zip(source, target, strict=True):
-        if mine is not None:
-            mine[places] = theirs[rows]
 
 
 @contextlib.contextmanager

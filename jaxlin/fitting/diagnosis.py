@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.routes.answer import Answer
 from jaxlin.routes.one_target import Fitted
-from jaxlin.routes.run import Answer
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.optax import Optax
 from jaxlin.solvers.solve import Options, Solution

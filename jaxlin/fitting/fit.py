@@ -6,20 +6,20 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxlin.core.arguments import TracedError, count, require_concrete
+from jaxlin.core.arguments import count, require_concrete
+from jaxlin.core.control import is_traced
 from jaxlin.fitting.diagnosis import warn_of
-from jaxlin.fitting.from_source import NeedsArray, as_source, can_be_array, fit_source
-from jaxlin.fitting.reading import read_problem, read_start
+from jaxlin.fitting.reading import Needs, Reading, read_anywhere, read_start
 from jaxlin.fitting.traced_fit import traced_fit
 from jaxlin.inputs.batches import Batches
-from jaxlin.inputs.frames import Schema
+from jaxlin.inputs.placeholders import holds_tracers
 from jaxlin.models.model import Model, ModelLike, as_model
-from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.problem import Given
+from jaxlin.problems.requirements import dense_for, require_able, require_one_start
 from jaxlin.results.fits import Fit, with_minima
-from jaxlin.results.prediction import Response
-from jaxlin.routes import choice
-from jaxlin.routes.many_starts import Scatter, robust_start
-from jaxlin.routes.run import Answer, solve_problem
+from jaxlin.routes.answer import Answer
+from jaxlin.routes.many_starts import default_start, from_more_starts
+from jaxlin.routes.run import solve_problem
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
@@ -41,6 +41,7 @@ def fit(
     max_iter: int | None = None,
     history: bool = False,
     progress: bool | None = None,
+    jit: bool | None = None,
     n_classes: int | None = None,
     mesh: Mesh | None = None,
 ) -> Fit:
@@ -73,6 +74,8 @@ def fit(
         max_iter: the most iterations to take. The default depends on the solver.
         history: record the objective, optimality and step size at each iteration.
         progress: show a progress bar. By default, a long fit has one in a terminal or notebook.
+        jit: whether to compile. By default the automatic solver runs in NumPy on small and
+            middling data, and compiles its passes over large data. A named solver is compiled.
         n_classes: how many classes there are. It is needed only if y is traced and the loss takes
             any number of them.
         mesh: split the rows over these devices. With several processes, each passes its own rows.
@@ -81,23 +84,18 @@ def fit(
         ConvergenceWarning: if the result is not a certified minimum.
         RankWarning: if the columns are dependent, so that the minimiser is not unique.
     """
-    model, data = as_model(model), Given(X, y, weights, offset, intercept, standardize)
-    request = Request(tol, max_iter, history, progress)
+    model, request = as_model(model), Request(tol, max_iter, history, progress)
+    data = Given(X, y, weights, offset, intercept, standardize, jit, mesh, dense_for(X, solver))
     if n_classes is not None:
         n_classes = count("n_classes", n_classes, least=2)
-    try:
-        require_concrete("the solver", solver)
-        result, answer = _fit_concrete(model, data, mesh, solver, request, init, starts, seed)
-    except TracedError:
-        if mesh is not None or isinstance(X, Batches):
-            raise TypeError(
-                "a stream or a mesh cannot be fitted under jax.jit, vmap or grad"
-            ) from None
-        answer = None
-    if answer is None:
-        choice.require_one_start(starts)
+    settings = tol, max_iter, init is None, starts, seed
+    reading = _concrete(model, data, init, Needs(solver, progress, settings, streams_maps=True))
+    if reading is None:
+        require_one_start(starts)
         with np.errstate(all="ignore"):
-            result = traced_fit(model, data, solver, init, request, n_classes)
+            result, answer = traced_fit(model, data, solver, init, request, n_classes), None
+    else:
+        result, answer = fit_problem(model, reading, solver, request, init, starts, seed)
     found = 0 if result.response.coding is None else len(result.response.coding.labels)
     if n_classes not in (None, found):
         raise ValueError(f"n_classes is {n_classes}, but y and the loss have {found}")
@@ -106,32 +104,21 @@ def fit(
     return result
 
 
-def _fit_concrete(
-    model: Model,
-    data: Given,
-    mesh: Mesh | None,
-    solver: Solver | None,
-    request: Request,
-    init: Any,
-    starts: int | None,
-    seed: int,
-) -> tuple[Fit, Answer]:
-    if (source := as_source(model, data, mesh, solver, request.progress)) is not None:
-        require_concrete("an argument", (model, data[1:4], init))
-        try:
-            return fit_source(model, source, data, solver, request, init, starts)
-        except NeedsArray:
-            if not can_be_array(data, mesh):
-                raise
-    read = read_problem(model, data._replace(dense_for=choice.dense_for(data.X, solver, starts)))
-    return fit_problem(model, *read, solver, request, init, starts, seed)
+def _concrete(model: Model, data: Given, init: Any, needs: Needs) -> Reading | None:
+    """The problem, or None if anything in it is traced by ``jax.jit``, ``vmap`` or ``grad``."""
+    if not (is_traced((model, needs.solver)) or any(map(holds_tracers, data[:4]))):
+        reading = read_anywhere(model, data, needs)
+        start = None if init is None else read_start(init, reading.problem, reading.schema)
+        if not (is_traced(start) or reading.reads_tracers):
+            return reading.checked()
+    if data.mesh is not None or isinstance(data.X, Batches):
+        raise TypeError("a stream or a mesh cannot be fitted under jax.jit, vmap or grad")
+    return None
 
 
 def fit_problem(
     model: Model,
-    problem: Problem,
-    schema: Schema,
-    response: Response,
+    reading: Reading,
     solver: Solver | None,
     request: Request,
     init: Any = None,
@@ -139,25 +126,20 @@ def fit_problem(
     seed: int = 0,
 ) -> tuple[Fit, Answer]:
     """The result, and what is needed to explain it."""
+    problem, schema, response = reading
     if init is not None:
-        problem = problem._replace(start=read_start(init, problem, schema))
+        problem = problem.replace(start=read_start(init, problem, schema))
         require_concrete("init", problem.start)
     if solver is not None:
-        choice.require_able(solver, model.penalty, problem.shape.size)
+        require_able(solver, model.penalty, problem.shape.size)
     extra, seed = 0 if starts is None else count("starts", starts, least=1) - 1, count("seed", seed)
-
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
-        if init is None and choice.starts_robustly(solver):
-            problem = problem._replace(start=robust_start(problem))
-        answers = [solve_problem(problem, solver, request)]
-        if starts is not None:
-            scatter = Scatter(problem, answers[0])
-            for start in scatter.starts(extra, seed):
-                answers.append(
-                    solve_problem(problem._replace(start=start), solver, request).without_data()
-                )
+        if init is None:
+            problem = problem.replace(start=default_start(problem, solver))
+        answer = solve_problem(problem, solver, request)
+        if starts is None:
+            return answer.result(problem.target, model, schema, response), answer
+        answers, places = from_more_starts(problem, solver, request, answer, extra, seed)
     results = [answer.result(problem.target, model, schema, response) for answer in answers]
-    result = (
-        results[0] if starts is None else with_minima(results, list(map(scatter.place, answers)))
-    )
+    result = with_minima(results, places)
     return result, next(a for a, r in zip(answers, results, strict=True) if r.coef is result.coef)

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxlin.autodiff.row_loss import stage_function
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.arguments import TracedError, count, require_concrete
+from jaxlin.core.arguments import count
 from jaxlin.core.compiled import in_callers_trace
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import Array, is_traced, namespace
 from jaxlin.core.devices import beside
 from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.fitting.diagnosis import explain
@@ -19,13 +19,15 @@ from jaxlin.fitting.implicit import minimiser
 from jaxlin.inputs.checks import as_numbers
 from jaxlin.inputs.placeholders import placeholder
 from jaxlin.models.model import Penalty
-from jaxlin.objectives.function import FunctionObjective, Layout
+from jaxlin.objectives.function import FunctionObjective, PytreeLayout
 from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
 from jaxlin.objectives.shape import Shape
+from jaxlin.problems.plan import FACTORISED_FUNCTION, exact_newton, samples_rows
+from jaxlin.problems.requirements import for_trace, require_able, require_one_start
 from jaxlin.results.fits import Minimum, with_minima
-from jaxlin.routes import choice
 from jaxlin.routes.many_starts import SPREADS
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.homotopy import Homotopy
 from jaxlin.solvers.solve import Options, Request, Solution, solve, solve_in_trace
 
 
@@ -68,16 +70,15 @@ def minimize(
     penalty = Penalty() if penalty is None else penalty
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be one such as jl.l1(0.1), not {penalty!r}")
-    solver = choice.exact_newton(penalty) if solver is None else solver
+    solver = exact_newton(penalty) if solver is None else solver
     layout, x = _flatten(x0)
     penalty = penalty.on_columns(layout.columns)
-    choice.require_able(solver, penalty, len(x))
-    if choice.samples_rows(solver):
+    require_able(solver, penalty, len(x))
+    if samples_rows(solver):
         raise ValueError(f"{solver} needs rows of data to sample; leave solver out")
-    if solver.finds_kinks:
-        raise ValueError(
-            "InteriorPoint needs a loss of one row's eta, as in jl.fit; leave solver out"
-        )
+    if solver.finds_kinks or isinstance(solver, Homotopy):
+        name = type(solver).__name__
+        raise ValueError(f"{name} needs a loss of one row's eta, as in jl.fit; leave solver out")
     request = Request(tol, max_iter, history, progress)
 
     def snapshots(traced: bool) -> tuple[Staged, Penalty]:
@@ -87,15 +88,13 @@ def minimize(
         function = stage_function(flat, "fun", len(x), traced)
         return function, staged_penalty(penalty, Shape(len(x)), layout.unravel, traced)
 
-    try:
-        require_concrete("an argument", (x, args, penalty, solver))
+    traced = is_traced((x, args, penalty, solver))
+    if not traced:
         staged, terms = snapshots(traced=False)
-        require_concrete("a value that fun reads", staged)
-    except TracedError:
-        staged = None
-    if staged is None:
-        choice.require_one_start(starts)
-        limits = request.in_trace(choice.for_trace(solver, penalty, len(x), request))
+        traced = is_traced((staged, terms))  # a function has closed over a traced value
+    if traced:
+        require_one_start(starts)
+        limits = request.in_trace(for_trace(solver, penalty, len(x), request))
         return in_callers_trace(_in_trace, *snapshots(traced=True), x, layout, solver, *limits)
 
     if not jax.sharding.get_abstract_mesh().empty:
@@ -110,7 +109,8 @@ def minimize(
     moves *= np.resize(SPREADS, (extra, 1)) * np.maximum(abs(x), 1.0)
     with np.errstate(all="ignore"):  # trial steps may overflow, and are then rejected
         objectives = (
-            FunctionObjective(*parts, staged, start, layout) for start in (x, *(x + moves))
+            FunctionObjective(*parts, staged, start, layout, len(x) <= FACTORISED_FUNCTION)
+            for start in (x, *(x + moves))
         )
         solutions = [_solved(solver, objective, options) for objective in objectives]
     results = [
@@ -137,10 +137,15 @@ def _solved(solver: Solver, objective: FunctionObjective, options: Options) -> S
 
 
 def _in_trace(
-    function: Staged, penalty: Penalty, x: Array, layout: Layout, solver: Solver, *limits: Array
+    function: Staged,
+    penalty: Penalty,
+    x: Array,
+    layout: PytreeLayout,
+    solver: Solver,
+    *limits: Array,
 ) -> Minimum:
     parts, x = penalty_parts(penalty, Shape(len(x))), jax.lax.stop_gradient(x)
-    objective = FunctionObjective(*parts, function, x, layout)
+    objective = FunctionObjective(*parts, function, x, layout, len(x) <= FACTORISED_FUNCTION)
     x, ending = solve_in_trace(*jax.lax.stop_gradient((solver, objective)), x, *limits)
     x = minimiser(objective, x, ending.status == Status.CONVERGED)
     value = objective.total(objective.evaluate(x))
@@ -153,7 +158,7 @@ def _traceable(leaf: Any) -> Any:
     return jax.numpy.asarray(leaf) if numeric else leaf
 
 
-def _flatten(x0: Any) -> tuple[Layout, np.ndarray]:
+def _flatten(x0: Any) -> tuple[PytreeLayout, np.ndarray]:
     def is_vector(node: Any) -> bool:
         return isinstance(node, list) and all(isinstance(entry, int | float) for entry in node)
 
@@ -164,4 +169,4 @@ def _flatten(x0: Any) -> tuple[Layout, np.ndarray]:
     x = namespace(*arrays).concatenate([array.ravel() for array in arrays], dtype=float)
     if not np.isfinite(placeholder(x)).all():
         raise ValueError("x0 has NaN or infinity")
-    return Layout(structure, tuple(array.shape for array in arrays)), x
+    return PytreeLayout(structure, tuple(array.shape for array in arrays)), x

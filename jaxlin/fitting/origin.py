@@ -53,12 +53,12 @@ def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, 
         # Standardising squares each column's spread, and ignores any change of its units.
         if problem.standardize and not problem.penalty.has(Bounds):
             units = np.exp2(np.round(np.log2(moments.units)))
-        problem = problem._replace(X=(problem.X - columns) / units)
+        problem = problem.replace(X=(problem.X - columns) / units)
     if offset and problem.offset is not None:
         middle = _rounded(np.median(problem.offset[live], axis=0))
-        problem, levels = problem._replace(offset=problem.offset - middle), levels - middle
+        problem, levels = problem.replace(offset=problem.offset - middle), levels - middle
     if y and target.coding is None and (shift := _shift_of_y(problem)).any():
-        problem = problem._replace(target=target._replace(y=target.y - shift))
+        problem = problem.replace(target=target._replace(y=target.y - shift))
         levels[: shift.size] += shift.ravel()[: len(levels)]
     return problem, Origin(columns, levels, units)
 
@@ -74,7 +74,7 @@ def _without_offset(problem: Problem) -> Problem:
     own = own.reshape(target.y.shape)
     if not _moves_with_y(problem, _rounded(own[problem.live].std(axis=0))):
         return problem
-    return problem._replace(target=target._replace(y=target.y - own), offset=None)
+    return problem.replace(target=target._replace(y=target.y - own), offset=None)
 
 
 def _shift_of_y(problem: Problem) -> Array:

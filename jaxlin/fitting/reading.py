@@ -1,42 +1,142 @@
-"""From a model and data on the host to a problem that is ready to be solved."""
+"""From a model and data, wherever they live, to a problem that is ready to be solved."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.flat_directions import with_flat_directions_fixed
-from jaxlin.core.arguments import require_concrete
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.arguments import traced_error
+from jaxlin.core.blas import single_threaded_blas
+from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.data.shards import Shards, is_on_devices
+from jaxlin.data.source import Source, hosts_of, outside_any_trace
+from jaxlin.data.stream import Stream
+from jaxlin.inputs.batches import Batches, Mapped, Part
 from jaxlin.inputs.checks import as_numbers, require_finite
 from jaxlin.inputs.frames import Schema, column_keys, feature_names, read_training
 from jaxlin.inputs.placeholders import placeholder
+from jaxlin.inputs.sparse import is_scipy
 from jaxlin.models.model import Model
-from jaxlin.problems.problem import Given, Problem, assembled
+from jaxlin.objectives.penalty_parts import staged_penalty
+from jaxlin.problems import plan as plans
+from jaxlin.problems.census import take_census
+from jaxlin.problems.problem import Given, Problem, problem_of
 from jaxlin.problems.target import read_target
+from jaxlin.problems.traits import has_kinks
 from jaxlin.results.fits import Fit
 from jaxlin.results.prediction import Response
+from jaxlin.solvers.base import Solver
+
+KINKS = (
+    "a loss with kinks, whose solver keeps numbers for every row; fit rows in memory, or round off "
+    "its kinks"
+)
 
 
-def read_problem(model: Model, data: Given) -> tuple[Problem, Schema, Response]:
-    """The problem, and what a result needs in order to predict."""
-    problem, schema, response = read_unchecked(model, data)
-    require_concrete("the model, or a value that it reads,", (model, response.loss))
-    problem.target.require_in_range(model.loss, problem.weights)
-    with np.errstate(all="ignore"):
-        return with_flat_directions_fixed(problem), schema, response
+class Needs(NamedTuple):
+    """What a call asks of its data, beyond sums over their rows."""
+
+    solver: Solver | None = None
+    progress: bool | None = None
+    settings: Any = None
+    """The options that all hosts have to have in common."""
+    array_for: str | None = None
+    """An option that takes all the rows at once, and the reason."""
+    streams_maps: bool = False
+    """Whether a large memory map is to be streamed, or else read in place."""
 
 
-def read_unchecked(model: Model, given: Given) -> tuple[Problem, Schema, Response]:
-    """The problem, and what a result needs in order to predict. The model may be traced."""
+class Reading(NamedTuple):
+    """A problem, and what a result needs in order to predict."""
+
+    problem: Problem
+    schema: Schema
+    response: Response
+
+    @property
+    def reads_tracers(self) -> bool:
+        """Whether a user's function has closed over a value that JAX is tracing."""
+        penalty = staged_penalty(self.problem.penalty, self.problem.shape)
+        return is_traced((self.response.declared, self.response.loss, penalty))
+
+    def checked(self) -> Reading:
+        """With the checks made that need the values of the loss and the penalty."""
+        problem = self.problem
+        problem.target.require_in_range(self.response.declared, problem.weights)
+        with np.errstate(all="ignore"):
+            return self._replace(problem=with_flat_directions_fixed(problem))
+
+
+def read_problem(model: Model, data: Given, needs: Needs) -> Reading:
+    """For a call that cannot be traced."""
+    reading = read_anywhere(model, data, needs)
+    if reading.reads_tracers:
+        raise traced_error("the model, or a value that it reads,")
+    return reading.checked()
+
+
+def read_anywhere(model: Model, data: Given, needs: Needs) -> Reading:
+    """Rows stay where they are, unless the call needs an array and this process can make one."""
+    source = _as_source(model, data, needs)
+    if source is None:
+        return read_array(model, data)
+    reason = needs.array_for or _array_for_solver(source, needs.solver)
+    if reason is None:
+        with np.errstate(all="ignore"), single_threaded_blas(), outside_any_trace():
+            problem, target = take_census(model, source, data, (needs.solver, needs.settings))
+            probed = problem.replace(target=target._replace(loss=stand_in(target.loss)))
+            if needs.solver is not None or not has_kinks(probed):
+                response = Response.of(model.loss, target, problem.offset is not None)
+                return Reading(problem, source.schema, response)
+        reason = KINKS
+    if isinstance(data.X, Batches) or len(source.hosts) > 1:
+        raise ValueError(f"{source.name} cannot serve {reason}")
+    return read_array(model, data)
+
+
+def _as_source(model: Model, data: Given, needs: Needs) -> Source | None:
+    """None if the data are best read as one array on the host."""
+    X, given, hosts = data.X, Part(*data[:4]), hosts_of(data.mesh)
+    if isinstance(X, Batches):
+        if any(part is not None for part in given[1:]):
+            raise ValueError(
+                "a stream's blocks hold its y, weights and offset; pass none beside it"
+            )
+        return Stream(X, model.loss, hosts, needs.progress)
+    if data.mesh is not None and is_scipy(X):  # only the host multiplies by a sparse X
+        whole = Batches(lambda: [given])
+        return Stream(whole, model.loss, hosts, needs.progress) if len(hosts) > 1 else None
+    if data.mesh is not None or is_on_devices(X):
+        return Shards(given, data.mesh, model.loss)
+    is_map = isinstance(X, np.memmap) and X.ndim == 2 and needs.streams_maps
+    if not is_map or getattr(needs.solver, "prefers_trace", False):
+        return None
+    streams = plans.streams_memory_map(len(X), X.shape[1], X.nbytes)
+    return Stream(Mapped(given), model.loss, hosts, needs.progress) if streams else None
+
+
+def _array_for_solver(source: Source, solver: Solver | None) -> str | None:
+    if getattr(solver, "finds_kinks", False):
+        return KINKS
+    if getattr(solver, "takes_batches", False) and (
+        isinstance(source, Shards) or len(source.hosts) > 1
+    ):
+        return "minibatches, which take the rows one after another; leave batch_size out"
+    return None
+
+
+def read_array(model: Model, given: Given) -> Reading:
+    """From data on the host. The model may be traced."""
     given.require_aligned()
     data, schema, weights = read_training(
         given.X, given.weights, bool(given.intercept), given.dense_for
     )
     target = read_target(model.loss, given.y, len(data), weights)
-    problem = assembled(model, given._replace(X=data, weights=weights), target, schema)
+    problem = problem_of(model, given._replace(X=data, weights=weights), target, schema)
     has_offset = problem.offset is not None and bool(problem.offset.any())
-    return problem, schema, Response.of(model.loss, target, has_offset)
+    return Reading(problem, schema, Response.of(model.loss, target, has_offset))
 
 
 def read_start(init: Any, problem: Problem, schema: Schema) -> Array:

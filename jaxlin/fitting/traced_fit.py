@@ -20,20 +20,22 @@ from jaxlin.core.control import Array, is_traced
 from jaxlin.core.devices import sharded_automatically
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
-from jaxlin.data.rows import Observed
+from jaxlin.data.base import Observed
 from jaxlin.fitting.origin import centred
-from jaxlin.fitting.reading import read_start, read_unchecked
-from jaxlin.fitting.traced_solve import MAX_WHITENED, Job, Traced, solve_job
+from jaxlin.fitting.reading import read_array, read_start
+from jaxlin.fitting.traced_solve import Job, Traced, solve_job
 from jaxlin.inputs.checks import as_offset, live_rows, require_finite
 from jaxlin.inputs.placeholders import actual, holds_tracers, placeholder
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Model
 from jaxlin.models.terms import L2, Custom
 from jaxlin.objectives.penalty_parts import staged_penalty
+from jaxlin.problems.plan import MAX_WHITENED, starts_robustly
 from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.requirements import for_trace
 from jaxlin.problems.target import are_indices
+from jaxlin.problems.traits import has_kinks
 from jaxlin.results.fits import Fit
-from jaxlin.routes import choice
 from jaxlin.routes.many_starts import needs_robust_start
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Ending, Request
@@ -58,19 +60,19 @@ def traced_fit(
     request: Request,
     n_classes: int | None,
 ) -> Fit:
-    X, y, weights, offset, intercept, standardize, _ = data
+    X, y, weights, offset, *_ = data
     known = placeholder(X), _placeholder_y(model.loss, y, n_classes), placeholder(weights)
-    problem, schema, response = read_unchecked(
-        model, Given(*known, placeholder(offset), intercept, standardize, "a traced fit")
+    problem, schema, response = read_array(
+        model, Given(*known, placeholder(offset), *data[4:7], dense_for="a traced fit")
     )
     require_finite("X", problem.X, problem.weights)
     target, shape, coding = problem.target, problem.shape, response.coding
     # Of the indices that a traced y may hold, only 0 is sure to be in range.
     known_y = 0 * target.y if holds_tracers(y) and coding is None else target.y
     target._replace(y=known_y).require_in_range(model.loss, problem.weights)
-    probed = problem._replace(target=target._replace(loss=stand_in(target.loss)))
-    named, solver = solver, choice.for_trace(solver, model.penalty, shape.size, request)
-    if choice.has_kinks(probed):
+    probed = problem.replace(target=target._replace(loss=stand_in(target.loss)))
+    named, solver = solver, for_trace(solver, model.penalty, shape.size, request)
+    if has_kinks(probed):
         raise ValueError(
             f"the loss {model.loss} has kinks, whose solver cannot run under jax.jit, vmap or "
             "grad; fit concrete data one call at a time, or round off its kinks"
@@ -78,7 +80,7 @@ def traced_fit(
 
     response = response.restaged(traced=True)
     loss = target.loss.replace(source=response.loss.source)
-    redescending = choice.starts_robustly(named) and needs_robust_start(probed)
+    redescending = starts_robustly(named) and needs_robust_start(probed)
     first = probed.each_target()[0].target
     least_at_y = redescending and (
         bool(first.outputs) or is_least_at_target(first.loss, first.y[problem.live])

@@ -8,27 +8,28 @@ import numpy as np
 
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.row_minima import row_minima
-from jaxlin.coordinates.design import prefers_dense
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.coordinates.whitening import Whitened, Whitening
 from jaxlin.core.control import Array, loosened
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
-from jaxlin.data.rows import Observed, Whole
+from jaxlin.data.base import Observed
+from jaxlin.data.tiled import Whole
 from jaxlin.fitting.implicit import minimiser
 from jaxlin.matrices.moments import traced_moments
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import L2
 from jaxlin.objectives.linear import LinearObjective, target_sizes
+from jaxlin.objectives.penalty_parts import Parts
 from jaxlin.objectives.shape import Shape
+from jaxlin.problems.plan import MAX_WHITENED, prefers_dense
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Ending, solve_in_trace
 from jaxlin.solvers.starts import ConstantEtas
 from jaxlin.steps.cholesky import SINGULAR
 
-MAX_WHITENED = 2000  # parameters
 # Condition numbers at which the float32 derivatives of a wide ridge are about 3% off.
 WHITENED_CONDITION, PLAIN_CONDITION = 1e4, 1e3
 ROUNDING = 0.05  # of the typical residual: how far the corner of a robust start's loss is rounded
@@ -98,7 +99,7 @@ def solve_job(job: Job) -> Traced:
     ending = ending._replace(
         status=jnp.where(converged & doubtful, Status.STALLED.value, ending.status)
     )
-    trusted = converged & ~doubtful & ~_hides_derivatives(fixed, objective)
+    trusted = converged & ~doubtful & ~_hides_derivatives(fixed, coordinates.parts)
 
     if job.observed.weights is not None:  # a weight of zero has a derivative too
         live |= _is_finite(fixed, *coordinates.outward(x))
@@ -126,10 +127,10 @@ def _suits_whitening(job: Job) -> bool:
     return newton and ridge and shape.p > 0 and shape.size <= MAX_WHITENED
 
 
-def _hides_derivatives(job: Job, objective: LinearObjective) -> Array:
+def _hides_derivatives(job: Job, parts: Parts) -> Array:
     """Off the span of the rows of a wide X, only the ridge holds rounding errors down."""
-    smooth, (n, p) = objective.smooth, job.X.shape
-    if job.X.dtype != np.float32 or p < n or objective.nonsmooth or not smooth:
+    smooth, (n, p) = parts.smooth, job.X.shape
+    if job.X.dtype != np.float32 or p < n or parts.nonsmooth or not smooth:
         return np.False_
     condition = (1 + p / n) * _weights(job).sum() / jnp.median(smooth.ridge[:p])
     return condition > (WHITENED_CONDITION if _suits_whitening(job) else PLAIN_CONDITION)
@@ -147,11 +148,12 @@ def _objective(
         *coordinates.parts,
         loss=job.loss,
         rows=rows,
+        layout=coordinates.layout(job.loss, coordinates.scale),
         sizes=target_sizes(y, offset),
         gauge=1.0 * coordinates.parts.centring(shape) if job.shiftless else None,
         idle=1.0 * ~shape.present if shape.learned else None,
         learned=shape.learned,
-        prefers_dense=prefers_dense(len(live), shape.width, shape.rows, job.penalty),
+        prefers_dense=prefers_dense(len(live), shape, job.penalty),
     )
     if whitening is None:
         return coordinates, objective

@@ -5,32 +5,33 @@ import warnings
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
-from jaxlin.analysis.folds import read_clusters
-from jaxlin.coordinates.selection import dependence_among, unpenalised
+from jaxlin.coordinates.dependent import DependentColumns, unpenalised
 from jaxlin.core.arguments import count
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import static
 from jaxlin.core.status import ConvergenceWarning, Status
-from jaxlin.core.threads import SIDE_BY_SIDE, side_by_side
 from jaxlin.fitting.diagnosis import about_dependence, about_failure, warn_of
 from jaxlin.fitting.fit import fit_problem
-from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inference.estimates import Estimates, tail
-from jaxlin.inference.resampling import Resampling
+from jaxlin.inference.resampling import PoissonDraws, Resampling, read_clusters
 from jaxlin.models.model import ModelLike, as_model
-from jaxlin.objectives.restricted import DENSE_PARAMETERS
+from jaxlin.problems.plan import FACTORISED_IN_USE, Plan
 from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.traits import planned, traits_of
 from jaxlin.results.fits import Fit
 from jaxlin.results.tables import Table, Tabular
+from jaxlin.routes.answer import Answer
 from jaxlin.routes.many_weights import ManyWeights
-from jaxlin.routes.run import Answer, solve_problem
+from jaxlin.routes.run import solve_problem
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.solve import Request
+from jaxlin.solvers.solve import Options, Request
 
 DEPENDENT = "dependent columns"
 LOST = "A column with no penalty is constant there, or a combination of others."
@@ -51,7 +52,7 @@ class Bootstrap(Tabular):
     failures: dict[str, int]
     """How many draws failed for each reason."""
     estimates: Estimates = static()
-    resampling: Resampling
+    resampling: Resampling | PoissonDraws
 
     @property
     def n_failed(self) -> int:
@@ -114,6 +115,8 @@ def bootstrap(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    jit: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Bootstrap:
     """Fit the model again to each of many samples of the rows, drawn with replacement.
 
@@ -128,12 +131,13 @@ def bootstrap(
         ConvergenceWarning: if any draw has no certified, unique minimum.
     """
     model, draws, seed = as_model(model), count("draws", draws, least=1), count("seed", seed)
-    data = Given(X, y, weights, offset, intercept, standardize)
+    data = Given(X, y, weights, offset, intercept, standardize, jit, mesh)
     data.require_aligned(cluster=cluster)
-    problem, schema, response = read_problem(model, data)
-    resampling = Resampling.of(seed, len(problem.X), problem.live, read_clusters(cluster, problem))
+    reading = read_problem(model, data, Needs(solver, progress, (draws, seed, tol, max_iter)))
+    problem = reading.problem
+    resampling = Resampling.of(seed, problem, read_clusters(cluster, problem))
     request = Request(tol, max_iter, False, False)
-    fit, answer = fit_problem(model, problem, schema, response, solver, request, init)
+    fit, answer = fit_problem(model, reading, solver, request, init)
     warn_of(answer, fit.feature_names)
 
     with (
@@ -141,14 +145,11 @@ def bootstrap(
         single_threaded_blas(),
         Progress("bootstrap", progress, draws) as bar,
     ):
-        found = _Draws(problem, answer, resampling, draws)
-        if (
-            solver is None
-            and max_iter is None
-            and fit.converged
-            and ManyWeights.suits(problem, answer)
-        ):
-            found.solve_together(request.options(Newton()).tol, bar)
+        traits = traits_of(problem, answer.solver)._replace(kinks=answer.solver.finds_kinks)
+        problem, plan = planned(problem, solver, traits)
+        found = _Draws(problem, plan, answer, resampling, draws)
+        if plan.batched_draws and fit.converged:
+            found.solve_together(request.options(Newton()), bar)
         cause = found.solve_rest(solver, request, fit.feature_names, bar)
     if found.failures:
         warnings.warn(f"{_about(found.failures, draws)} {cause}", ConvergenceWarning, stacklevel=2)
@@ -178,29 +179,33 @@ class _Draws:
     """Each array has an entry for each draw."""
 
     def __init__(
-        self, problem: Problem, answer: Answer, resampling: Resampling, draws: int
+        self,
+        problem: Problem,
+        plan: Plan,
+        answer: Answer,
+        resampling: Resampling | PoissonDraws,
+        draws: int,
     ) -> None:
         self._problem, self._answer, self._resampling = problem, answer, resampling
+        self._plan = plan
         self.coef = np.zeros((draws, *answer.coef.shape))
         self.intercept = np.zeros((draws, *answer.intercept.shape))
         self.solved, self.failures = np.zeros(draws, bool), collections.Counter[str]()
 
-    def _weights(self, first: int, stop: int) -> Array:
-        counts, weights = self._resampling.counts(first, stop), self._problem.weights
-        return counts if weights is None else counts * weights[:, None]
-
-    def solve_together(self, tol: float, bar: Progress) -> None:
+    def solve_together(self, options: Options, bar: Progress) -> None:
         draws = len(self.solved)
-        many = ManyWeights(self._problem, self._answer, draws)
+        many = ManyWeights(self._problem, self._plan, self._answer, draws)
 
         def batch(first: int) -> tuple[Array, ...]:
-            return many.solve(self._weights(first, first + many.lanes), tol)
+            return many.solve(self._resampling.scheme(first, first + many.lanes), options)
 
         firsts = range(0, draws, many.lanes)
-        for first, results in zip(firsts, side_by_side(batch, firsts), strict=True):
+        for first, results in zip(
+            firsts, self._problem.map(batch, firsts, threads=True), strict=True
+        ):
             for mine, theirs in zip((self.coef, self.intercept, self.solved), results, strict=True):
                 mine[first : first + many.lanes] = theirs[: draws - first]
-            bar.update(self.solved.sum())
+            bar.update(int(self.solved.sum()))
 
     def solve_rest(
         self, solver: Solver | None, request: Request, names: list[str] | None, bar: Progress
@@ -208,27 +213,26 @@ class _Draws:
         """One at a time. It returns the cause of the first failure."""
         problem, whole, cause = self._problem, self._answer, ""
         if whole.worst.solution.status is Status.CONVERGED:
-            problem = problem._replace(start=np.column_stack([whole.coef, whole.intercept]))
+            problem = problem.replace(start=whole.coefficients)
 
         free = unpenalised(problem)
 
         def rank(problem: Problem, answer: Answer) -> int | None:
             """Of the columns that no penalty decides."""
-            if answer.worst.rank is not None or not 0 < free.sum() <= DENSE_PARAMETERS:
+            if answer.worst.rank is not None or not 0 < free.sum() <= FACTORISED_IN_USE:
                 return answer.worst.rank
-            return len(dependence_among(problem, free)[1].kept)
+            return len(DependentColumns(problem, free).dependence.kept)
 
         def alone(draw: int) -> tuple[Answer, int | None]:
-            own = problem._replace(weights=self._weights(draw, draw + 1)[:, 0].astype(float))
+            counts = self._resampling.scheme(draw, draw + 1)
+            own = problem.reweighted(lambda ids: counts(ids)[:, 0].astype(float))
             answer = solve_problem(own, solver, request)
             return answer.without_data(), rank(own, answer)
 
         rest = np.flatnonzero(~self.solved).tolist()
-        each, full = (
-            side_by_side if problem.X.size in SIDE_BY_SIDE else map,
-            rest and rank(problem, whole),
-        )
-        for draw, (answer, own) in zip(rest, each(alone, rest), strict=True):
+        full = rank(problem, whole) if rest else None
+        results = problem.map(alone, rest, threads=self._plan.threaded_fits)
+        for draw, (answer, own) in zip(rest, results, strict=True):
             self.coef[draw], self.intercept[draw] = answer.coef, answer.intercept
             if (status := answer.worst.solution.status) is not Status.CONVERGED:
                 self.failures[status.name] += 1

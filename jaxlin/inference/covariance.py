@@ -1,25 +1,32 @@
 """The covariance of a smooth fit: ``H^-1 M H^-1``, for the Hessian H and a choice of M."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages, row_runs
+from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages
+from jaxlin.autodiff.by_row import curvatures_at
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.design import WELL_CONDITIONED, Design
 from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import EPSILON, Array
 from jaxlin.core.record import Record, static
+from jaxlin.data.in_memory import Execution
 from jaxlin.inference.dispersion import dispersion
 from jaxlin.inference.estimates import Estimates
-from jaxlin.inference.few_units import Information, information
+from jaxlin.inference.few_units import HEAVY, Directions, HeavyUnits
 from jaxlin.inference.reliability import require_reliable_curvature
-from jaxlin.matrices.tiles import Tiles
 from jaxlin.models.params import Params
+from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.rows_at import RowsAt, rows_in_a_part, sum_over_rows
+from jaxlin.problems.plan import Plan, Traits
 from jaxlin.problems.problem import Problem
+from jaxlin.problems.traits import planned
 from jaxlin.results.prediction import Response
-from jaxlin.routes.run import Answer
+from jaxlin.routes.answer import Answer
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.steps.cholesky import SINGULAR
 
@@ -28,19 +35,25 @@ class Middle(NamedTuple):
     matrix: Array
     """M, in coordinates where H is the identity."""
     dispersion: float | None = None
-    leverages: Array | None = None
-    """For a sandwich, each row's."""
+    heavy: Directions | None = None
+    """For a sandwich, the parts of H from the rows or clusters that have much of it."""
+    clusters: int = 0
 
 
 class Sandwich:
     """For one target and a smooth penalty, at the solution in ``answer``."""
 
     def __init__(self, problem: Problem, answer: Answer) -> None:
+        problem, plan = planned(problem, None, Traits())
+        self._problem, self._answer = problem, answer
         self._design: Design | None = None
-        self._factorise(problem, np.column_stack([answer.coef, answer.intercept]))
+        self._selection = selection = Selection(problem, plan)
+        self._entries, objective = selection.restrict(selection.present)
+        x = answer.coefficients[:, : selection.shape.width].reshape(1, -1)
+        self._factorise(objective, selection.inward(x, self._entries, objective)[0])
         free = problem.shape.p and not (problem.penalty.terms or problem.sparse)
         if free and self._pivot < WELL_CONDITIONED**-2:
-            self._orthogonalise(problem, answer)
+            self._orthogonalise(plan)
         require_reliable_curvature(self._objective, self._x)
         if not self._pivot >= SINGULAR:
             raise ValueError(
@@ -49,109 +62,149 @@ class Sandwich:
                 "jl.bootstrap"
             )
         self._information = self._root @ self._curvature @ self._root.T
-        self.rows = len(self._objective.observed.y)
+        self.rows = len(self._objective.rows)
         self.residual_df = float(np.round(self.rows - self._information.trace(), 4))
 
-    def _factorise(self, problem: Problem, rows: Array) -> None:
-        self._selection = selection = Selection(problem)
-        self._entries, objective = selection.restrict(selection.present)
-        x = rows[:, : selection.shape.width].reshape(1, -1)
-        self._objective, (self._x,) = objective, selection.inward(x, self._entries, objective)
-        self._curvature, every = objective.loss_hessian(self._x), np.ones(len(self._x), bool)
-        hessian = objective.lent(objective.with_penalty(self._curvature.copy(), self._x), every)
-        self._root, self._pivot = inverse_root(hessian, every)
+    def _factorise(self, objective: LinearObjective, x: Array) -> None:
+        self._objective, self._x, self._curvature = objective, x, objective.loss_hessian(x)
+        hessian = objective.fix_gauge(self._curvature.copy(), objective.gauge)
+        if objective.smooth is not None:
+            hessian = objective.smooth.added_to(hessian, x)
+        self._root, self._pivot = inverse_root(hessian, objective.active(np.ones(len(x))) > 0)
 
-    def _orthogonalise(self, problem: Problem, answer: Answer) -> None:
+    def _orthogonalise(self, plan: Plan) -> None:
         """Forming the Hessian squares the condition number, which orthogonal columns can spare."""
-        matrix = Tiles(problem.X, compact=False)
-        design = Design.of(
-            matrix, problem.weights, problem.penalty, problem.shape, False
-        ).conditioned()
+        problem, answer = self._problem, self._answer
+        design = Design.of(problem, plan._replace(execution=Execution.NUMPY)).conditioned()
         if design.basis is not None and design.basis.shape[1] == problem.shape.p:
-            self._design, x = design, design.inward(answer.coef, answer.intercept)
-            self._factorise(problem._replace(X=design.matrix.X), x.reshape(len(answer.coef), -1))
+            objective = design.objective(problem.target.loss, problem.target.y, problem.offset)
+            objective = objective.replace(quadratic=self._objective.quadratic)
+            self._design, intercept = design, answer.intercept
+            self._factorise(objective, design.inward(answer.coef, intercept))
+
+    def _sum(self, function: Callable[[RowsAt], Any]) -> Any:
+        return sum_over_rows(self._objective, self._x, function)
+
+    def _visit(self, function: Callable[[RowsAt], None]) -> None:
+        """One pass over this process's rows, for what does not add up."""
+        objective, x = self._objective, self._x
+        most = rows_in_a_part(objective)
+        objective.rows.visit(lambda rows: function(RowsAt(objective, x, rows)), most)
 
     def model_based(self, scaled: bool) -> Middle:
         """The information, times an estimate of the dispersion if that is unknown."""
         if not scaled:
             return Middle(self._information)
-        objective = self._objective
-        factor = reported = dispersion(objective, self._x, self._information.trace())
-        if objective.quadratic:
-            diagonals = np.einsum("kkn->kn", objective.curvatures(self._x))
-            curvatures = (diagonals / objective.weighted(1.0)).ravel()
-            if np.ptp(curvatures) <= 1e-12 * curvatures[0]:
-                # This is the residual variance, whatever the loss's scale.
-                reported = factor / curvatures[0]
-        return Middle(factor * self._information, reported)
+        parameters = self._information.trace()
+        factor = dispersion(self._problem, self._answer, self._objective, self._x, parameters)
+        # For least squares it is the residual variance, whatever the loss's scale.
+        return Middle(factor * self._information, factor / (self._common_curvature() or 1.0))
 
-    def robust(self, *, left_out: bool = False, clusters: Array | None = None) -> Middle:
-        """The scatter of the rows' scores, or of their sums within ``clusters``."""
-        objective, size = self._objective, len(self._x)
-        total = np.zeros((size if clusters is None else clusters.max() + 1, size))
-        traces = np.zeros(self.rows)
-        for rows in row_runs(objective):
-            slopes, curvatures = (
-                objective.slopes(self._x, rows),
-                objective.curvatures(self._x, rows),
+    def _common_curvature(self) -> float | None:
+        """That of a quadratic loss, if it is the same for every row and output."""
+        loss, y = self._objective.loss, self._problem.target.y[self._problem.live[:1]]
+        if not self._objective.quadratic:
+            return None
+        first = curvatures_at(loss, np.zeros((*loss.shape, 1)), y).flat[0]
+
+        def others(rows: RowsAt) -> np.intp:
+            curvatures = np.einsum("kkn->kn", rows.curvatures) / rows.weights
+            return np.count_nonzero(abs(curvatures - first) > 1e-12 * first)
+
+        return None if self._sum(others) else float(first)
+
+    def robust(self, *, left_out: bool) -> Middle:
+        """The scatter of the rows' scores."""
+        heavy, alone, total = HeavyUnits(self._root), list[int](), np.zeros_like(self._curvature)
+
+        def add(rows: RowsAt) -> None:
+            leverage, slopes, positions = (
+                leverages(rows, self._root),
+                rows.slopes,
+                rows.positions,
             )
-            leverage = leverages(objective, self._root, rows)
-            traces[rows] = np.einsum("kln,kln->n", leverage, curvatures)
+            heavy.add(rows, positions, _traces(rows, leverage) > HEAVY)
             if left_out:
-                slopes = left_out_slopes(leverage, curvatures, slopes)
-                if np.isnan(slopes).any():
-                    row = self._selection.problem.live[rows][np.isnan(slopes).any(axis=0)][0]
-                    raise ValueError(
-                        f"row {row} has a leverage of 1: it alone decides some coefficient, whose "
-                        "error its residual cannot show. Drop it or the column that picks it out, "
-                        "or use jl.bootstrap"
-                    )
-            scores = slopes[objective.output] * objective.columns.panel(rows)[objective.slot]
-            if clusters is None:
-                total += scores @ scores.T
-            else:
-                np.add.at(total, clusters[rows], scores.T)
-        if clusters is not None:
-            total = total.T @ total * (len(total) / (len(total) - 1))
-        return Middle(self._root @ total @ self._root.T, leverages=traces)
+                slopes = left_out_slopes(leverage, rows.curvatures, slopes)
+                alone.extend(positions[np.isnan(slopes).any(axis=0)][:1].tolist())
+            scores = _scores(rows, slopes)
+            total[:] += scores @ scores.T
+
+        self._visit(add)
+        total = self._problem.sum_over_hosts(total)
+        if np.isnan(total).any() and (
+            found := list(itertools.chain(*self._problem.gather(lambda: alone)))
+        ):
+            raise ValueError(
+                f"row {min(found)} has a leverage of 1: it alone decides some coefficient, whose "
+                "error its residual cannot show. Drop it or the column that picks it out, "
+                "or use jl.bootstrap"
+            )
+        directions = heavy.on_all_hosts(self._problem, are_rows=True)
+        return Middle(self._root @ total @ self._root.T, heavy=directions)
+
+    def clustered(self, clusters: Array) -> Middle:
+        """The scatter of the scores' sums within clusters, given the cluster of each row."""
+        sums = np.zeros((clusters.max() + 1, 2 + len(self._x)))
+
+        def add(rows: RowsAt) -> None:
+            traces = _traces(rows, leverages(rows, self._root))
+            terms = np.vstack([np.ones(len(rows)), traces, _scores(rows, rows.slopes)])
+            np.add.at(sums, clusters[rows.positions], terms.T)
+
+        self._visit(add)
+        sums = self._problem.sum_over_hosts(sums)
+        count, is_heavy, scores = np.count_nonzero(sums[:, 0]), sums[:, 1] > HEAVY, sums[:, 2:]
+        heavy = HeavyUnits(self._root)
+
+        def collect(rows: RowsAt) -> None:
+            units = clusters[rows.positions]
+            heavy.add(rows, units, is_heavy[units])
+
+        if is_heavy.any():
+            self._visit(collect)
+        total = scores.T @ scores * (count / (count - 1))
+        directions = heavy.on_all_hosts(self._problem, are_rows=False)
+        return Middle(self._root @ total @ self._root.T, heavy=directions, clusters=int(count))
 
     @property
     def is_exact_fit(self) -> bool:
         """Whether the slopes are no more than rounding the etas would leave."""
-        objective, x = self._objective, self._x
-        if objective.outputs > 1:
-            return False
-        blur = 100 * EPSILON * abs(objective.eta(x[None])).max() * abs(objective.curvatures(x))
-        return bool(abs(objective.slopes(x)).sum() <= blur.sum())
 
-    def information(
-        self, factor: Array, middle: Middle, clusters: Array | None, *, left_out: bool
-    ) -> Information:
-        """How well the ``robust`` errors of the estimates in ``factor`` are known."""
-        units = np.arange(self.rows) if clusters is None else clusters
-        own = self._objective, self._x, self._root, factor, units, middle.leverages
-        found = information(*own, left_out=left_out)
-        if clusters is None:
-            return found
-        return found._replace(shown=found.shown * (clusters.max() + 1) / clusters.max())
+        def excess(rows: RowsAt) -> float:
+            rounding = 100 * EPSILON * abs(rows.eta).max() * abs(rows.curvatures)
+            return abs(rows.slopes).sum() - rounding.sum()
+
+        return self._objective.layout.outputs == 1 and bool(self._sum(excess) <= 0)
 
     def factor(self, estimates: Estimates, response: Response) -> Array:
         """How the ``estimates`` change with each coordinate in which H is the identity."""
         selection, shape, count = self._selection, self._selection.shape, len(self._root)
-        moves = selection.outward(Solutions.unsolved(self._root), self._entries, self._objective).x
-        moves = moves.reshape(count * shape.rows, -1)
-        coef, levels = moves[:, : shape.p], moves[:, shape.p :].sum(axis=1)
-        if self._design is not None:
-            coef, levels = self._design.outward(moves)
-        coef, levels = coef.reshape(count, shape.rows, -1), levels.reshape(count, shape.rows)
+        if self._design is None:
+            moves = selection.outward(
+                Solutions.unsolved(self._root), self._entries, self._objective
+            ).x
+            moves = moves.reshape(count, shape.rows, -1)
+            coef, levels = moves[..., : shape.p], moves[..., shape.p :].sum(axis=2)
+        else:
+            centred = np.array([self._objective.centred(move) for move in self._root])
+            coef, levels = self._design.outward_each(centred)
         params, own = {}, shape.rows - shape.learned
         if (learned := response.learned) is not None:
             levels = learned.settled(levels)
-            params = {
-                "": levels[:, own:]
-                @ evaluate(_Values.jacobian, _Values(learned.params), response.moves).T
-            }
+            jacobian = evaluate(_Values.jacobian, _Values(learned.params), response.moves)
+            params = {"": levels[:, own:] @ jacobian.T}
         return estimates.flat(coef[:, :own].transpose(0, 2, 1), levels[:, :own], params)
+
+
+def _scores(rows: RowsAt, slopes: Array) -> Array:
+    """Each row's gradient in the parameters, of shape (parameters, rows)."""
+    return slopes[rows.objective.layout.output] * rows.design
+
+
+def _traces(rows: RowsAt, leverage: Array) -> Array:
+    """Each row's leverage as one number. They add up to the number of parameters."""
+    return np.einsum("kln,kln->n", leverage, rows.curvatures)
 
 
 class _Values(Record):

@@ -3,65 +3,93 @@
 The variance of a row's slope is then that number times its expected curvature, over its weight.
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxlin.autodiff.by_row import derivatives_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.control import Array
-from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.rows_at import RowsAt, sum_over_rows
+from jaxlin.problems.problem import Problem
+from jaxlin.routes.answer import Answer
 
 EXACT = 1e-6  # relative
 CORRELATED = 4  # standard errors
+SAMPLE_ROWS = 20_000  # of each host, if the rows are not in memory
 
 
-def dispersion(objective: Restricted, x: Array, parameters: float) -> float:
+def dispersion(
+    problem: Problem, answer: Answer, objective: LinearObjective, x: Array, parameters: float
+) -> float:
     """Pearson's estimate, as R gives it, if each row's expected curvature can be found.
 
     Otherwise the rows' squared slopes and their curvatures are each added up, which holds for any
     loss.
     """
-    n, own = objective.columns.n, objective.outputs - objective.learned
-    weights = objective.weighted(np.ones(n))
-    if objective.outputs == 1 and not objective.loss.integer:
-        eta, y = objective.eta(x[None]).ravel(), objective.observed.y
-        _, slopes, curvatures = derivatives_at(objective.loss, eta, y)
-        if objective.quadratic:
-            expected = curvatures
-        elif y.ndim == 1:
-            expected = _at_the_mean(objective.loss, eta, y, slopes)
-        else:
-            expected = _if_not_random(objective.loss, eta, y, slopes, curvatures)
-        if expected is not None and (expected > 0).all():
-            return float(weights @ (slopes**2 / expected) / (n - parameters))
-    squares = (objective.slopes(x)[:own] ** 2 / weights).sum(axis=1)
-    curvatures = (np.einsum("kkn->kn", objective.curvatures(x))[:own] / weights).sum(axis=1)
-    observations = n * (own - objective.shiftless)
+    n, own = len(objective.rows), objective.layout.outputs - objective.learned
+    expected_curvature = _expected_curvature(problem, answer, objective)
+
+    def sums(rows: RowsAt) -> tuple[Array, Array, Array]:
+        weights, pearson = rows.weights, np.nan
+        slopes, curvatures = rows.slopes / weights, np.einsum("kkn->kn", rows.curvatures) / weights
+        if expected_curvature is not None:
+            expected = expected_curvature(rows.eta[0], rows.y, slopes[0], curvatures[0])
+            pearson = weights @ (slopes[0] ** 2 / np.where(expected > 0, expected, np.nan))
+        return pearson, slopes[:own] ** 2 @ weights, curvatures[:own].sum(axis=1)
+
+    pearson, squares, curvatures = sum_over_rows(objective, x, sums)
+    if not np.isnan(pearson):
+        return float(pearson / (n - parameters))
+    observations = n * (own if objective.gauge is None else own - 1)
     return float((squares / curvatures).mean() * observations / (observations - parameters))
 
 
-def _at_the_mean(loss: RowLoss, eta: Array, y: Array, slopes: Array) -> Array | None:
+def _expected_curvature(
+    problem: Problem, answer: Answer, objective: LinearObjective
+) -> Callable[..., Array] | None:
+    """A function of rows' etas, targets, slopes and curvatures. It gives NaN where it fails."""
+    loss, y = objective.loss, problem.target.y[problem.live]
+    if objective.layout.outputs > 1 or loss.integer:
+        return None
+    if y.ndim == 1 and not objective.quadratic:
+        return functools.partial(_at_the_mean, loss, (y.min(), y.max()))
+
+    def is_fixed(sample: Problem) -> bool:
+        eta = sample.etas(answer.coef, answer.intercept)[sample.live, 0]
+        return _is_not_random(loss, eta, sample.target.y[sample.live])
+
+    if objective.quadratic or all(problem.on_samples(is_fixed, SAMPLE_ROWS)):
+        return lambda eta, y, slopes, curvatures: curvatures
+    return None
+
+
+def _at_the_mean(
+    loss: RowLoss, ends: tuple[float, float], eta: Array, y: Array, slopes: Array, _: Array
+) -> Array:
     """In an exponential family the derivatives are linear in y, and the slope is 0 at its mean."""
-    other = np.where(2 * y > y.min() + y.max(), y.min(), y.max())
+    other = np.where(2 * y > sum(ends), *ends)
     mean = y + slopes * (other - y) / (slopes - derivatives_at(loss, eta, other)[1])
     _, left, curvatures = derivatives_at(loss, eta, mean)
     halfway = derivatives_at(loss, eta, (y + mean) / 2)[1]
     linear = (abs(left) + abs(2 * halfway - slopes)).max() <= EXACT * abs(slopes).max()
-    return curvatures if linear else None
+    return np.where(linear, curvatures, np.nan)
 
 
-def _if_not_random(
-    loss: RowLoss, eta: Array, y: Array, slopes: Array, curvatures: Array
-) -> Array | None:
-    """The observed curvature, if y varies in a way that does not affect it, as successes do."""
+def _is_not_random(loss: RowLoss, eta: Array, y: Array) -> bool:
+    """Whether y varies in a way that does not affect the curvature, as successes do."""
+    _, slopes, curvatures = derivatives_at(loss, eta, y)
     varying = np.flatnonzero(np.ptp(y, axis=0))
     steps = 1e-3 * y.std(axis=0)[varying, None] * np.eye(y.shape[1])[varying]
     rates = np.array([derivatives_at(loss, eta, y + step)[2] - curvatures for step in steps])
     if not (len(rates) and np.isfinite(rates).all()):
-        return None
+        return False
     unaffected = np.linalg.svd(rates, compute_uv=False)[-1] <= 1e-3 * EXACT * np.linalg.norm(
         curvatures
     )
     # A survival time is random and sets the curvature, which shows as a link with the slope.
     products = slopes / np.sqrt(abs(curvatures)) * (curvatures - np.median(curvatures) > 0)
     unrelated = abs(products.sum()) <= CORRELATED * np.linalg.norm(products)
-    return curvatures if unaffected and unrelated else None
+    return bool(unaffected and unrelated)

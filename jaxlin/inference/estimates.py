@@ -18,7 +18,7 @@ class Estimates(NamedTuple):
     intercept: bool
 
     @staticmethod
-    def of(problem: Problem, fit: Fit) -> "Estimates":
+    def of(problem: Problem, fit: Fit) -> Estimates:
         learned, outputs = problem.target.learned, fit.coef.shape[1:]
         intercept = problem.intercept and (learned is None or learned.shift is None)
         names = ["intercept"] * intercept + fit.column_names

@@ -7,14 +7,15 @@ variance. The test undoes the bias and takes t on Satterthwaite's degrees of fre
 effective degrees of freedom corrections*).
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.analysis.leverage import PANEL_ELEMENTS, whitened
+from jaxlin.analysis.leverage import whitened
 from jaxlin.core.control import TINY, Array
-from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.rows_at import RowsAt
+from jaxlin.problems.problem import Problem
 
 HEAVY = 0.04  # units with less leverage leave any estimate over 25 degrees of freedom
 ALONE = 1 - 1e-6  # a unit with this share of the curvature in some direction has all of it
@@ -32,31 +33,81 @@ class Information(NamedTuple):
     residuals are zero in that direction, whatever the error."""
 
 
-class _Directions(NamedTuple):
-    """The eigenvectors of the heavy units' parts of a Hessian that is scaled to the identity."""
+class Directions(NamedTuple):
+    """The eigenvectors of some units' parts of a Hessian that is scaled to the identity.
+
+    Each field has an entry for each, and those of one unit are together.
+    """
 
     vectors: Array
     shares: Array
     """The eigenvalues."""
     unit: Array
 
+    @staticmethod
+    def of_rows(rows: RowsAt, root: Array, units: Array) -> Directions:
+        """A row's part is ``W' C W``, for its whitened design W and its curvature C."""
+        W = whitened(rows, root)
+        curved = np.einsum("kln,lmn->kmn", rows.curvatures, W)
+        W, curved = (each.transpose(2, 0, 1).reshape(-1, len(root)) for each in (W, curved))
+        return _eigenvectors(W, curved, units.repeat(len(rows.curvatures)))
 
-def information(
-    objective: Restricted,
-    x: Array,
-    root: Array,
-    factor: Array,
-    units: Array,
-    leverages: Array,
-    *,
-    left_out: bool,
-) -> Information:
-    """``factor`` has a column for each estimate; ``units`` and ``leverages`` an entry a row."""
+    @staticmethod
+    def merged(parts: Sequence[Any]) -> Directions:
+        """From those of several sets of rows, which may have units in common."""
+        vectors, shares, unit = map(np.concatenate, zip(*parts, strict=True))
+        return _eigenvectors(vectors, shares[:, None] * vectors, unit)
+
+
+def _eigenvectors(left: Array, right: Array, unit: Array) -> Directions:
+    """Of each unit's ``left.T @ right``, for all the units with one number of rows at a time."""
+    order, size, found = np.argsort(unit, kind="stable"), left.shape[1], []
+    _, index, counts = np.unique(unit[order], return_inverse=True, return_counts=True)
+    for count in np.unique(counts).tolist():
+        members = order[counts[index] == count].reshape(-1, count)
+        W, curved = left[members].mT, right[members].mT
+        basis = np.linalg.qr(W)[0].mT if count < size else np.eye(size)
+        shares, vectors = np.linalg.eigh((basis @ W) @ (basis @ curved).mT)
+        own = np.repeat(unit[members[:, 0]], shares.shape[1])
+        found.append(((vectors.mT @ basis).reshape(-1, size), shares.ravel(), own))
+    return Directions(*map(np.concatenate, zip(*found, strict=True)))
+
+
+class HeavyUnits:
+    """Collects the directions of heavy units during a pass, in memory that their number bounds."""
+
+    def __init__(self, root: Array) -> None:
+        self._root, self._parts, self._merged_size = root, list[Directions](), 0
+
+    def add(self, rows: RowsAt, units: Array, heavy: Array) -> None:
+        if not heavy.any():
+            return
+        self._parts.append(
+            Directions.of_rows(rows.take(np.flatnonzero(heavy)), self._root, units[heavy])
+        )
+        if sum(len(part.unit) for part in self._parts) > 2 * self._merged_size + 25 * len(
+            self._root
+        ):
+            self._parts = [Directions.merged(self._parts)]
+            self._merged_size = len(self._parts[0].unit)
+
+    def on_all_hosts(self, problem: Problem, *, are_rows: bool) -> Directions | None:
+        """Rows are numbered on each host by itself, while clusters have their numbers in common."""
+        hosts = problem.gather(lambda: self._parts)
+        parts = [
+            (vectors, shares, np.array(unit) * len(hosts) + host if are_rows else unit)
+            for host, own in enumerate(hosts)
+            for vectors, shares, unit in own
+        ]
+        return Directions.merged(parts) if parts else None
+
+
+def information(heavy: Directions | None, factor: Array, *, left_out: bool) -> Information:
+    """``factor`` has a column for each estimate."""
     count = factor.shape[1]
-    found = list(_directions(objective, x, root, units, np.bincount(units, leverages) > HEAVY))
-    if not found:
+    if heavy is None:
         return Information(np.ones(count), np.full(count, np.inf), np.zeros(count, bool))
-    vectors, shares, unit = map(np.concatenate, zip(*found, strict=True))
+    vectors, shares, unit = heavy.vectors, heavy.shares.clip(0, 1), heavy.unit
     parts = vectors @ (factor / (np.linalg.norm(factor, axis=0) + TINY))
     blind = (parts[shares > ALONE] ** 2).sum(axis=0) > 1e-8
     light = (1 - shares @ parts**2).clip(0)
@@ -77,30 +128,3 @@ def information(
         covariances = taken @ taken.T
         squares[j] += (covariances**2).sum() - (covariances.diagonal() ** 2).sum()
     return Information(shown, np.maximum(shown**2 / (squares + TINY), 1.0), blind | (shown < 1e-6))
-
-
-def _directions(
-    objective: Restricted, x: Array, root: Array, units: Array, heavy: Array
-) -> Iterator[_Directions]:
-    """For several units of one size at a time."""
-    rows = np.flatnonzero(heavy[units])
-    if not len(rows):
-        return
-    rows, sizes = rows[np.argsort(units[rows], kind="stable")], np.bincount(units)
-    curvatures, outputs, p = objective.curvatures(x), objective.outputs, len(root)
-    for size in np.unique(sizes[heavy]).tolist():
-        table = rows[sizes[units[rows]] == size].reshape(-1, size)
-        step = max(1, PANEL_ELEMENTS // (outputs * size * p))
-        for members in np.split(table, range(step, len(table), step)):
-            W = whitened(objective, root, members.ravel())
-            curved = np.einsum("kln,lmn->kmn", curvatures[..., members.ravel()], W)
-            W, curved = (
-                each.reshape(outputs, p, -1, size)
-                .transpose(2, 1, 0, 3)
-                .reshape(len(members), p, -1)
-                for each in (W, curved)
-            )
-            basis = np.linalg.qr(W)[0].mT if W.shape[2] < p else np.eye(p)
-            shares, vectors = np.linalg.eigh((basis @ W) @ (basis @ curved).mT)
-            unit = np.repeat(units[members[:, 0]], shares.shape[1])
-            yield _Directions((vectors.mT @ basis).reshape(-1, p), shares.ravel().clip(0, 1), unit)

@@ -3,25 +3,27 @@
 from typing import Any, Literal
 
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike, NDArray
 
-from jaxlin.analysis.folds import read_clusters
 from jaxlin.core.record import static
 from jaxlin.core.status import Status
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.fit import fit_problem
-from jaxlin.fitting.reading import read_problem
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inference.covariance import Sandwich
 from jaxlin.inference.estimates import Estimates, tail
-from jaxlin.inference.few_units import Information
+from jaxlin.inference.few_units import Information, information
+from jaxlin.inference.resampling import read_clusters
 from jaxlin.models.model import Model, ModelLike, Penalty, as_model
 from jaxlin.models.terms import Bounds, Custom
-from jaxlin.objectives.restricted import DENSE_PARAMETERS
+from jaxlin.problems.plan import FACTORISED_IN_USE
 from jaxlin.problems.problem import Given, Problem
+from jaxlin.problems.requirements import dense_for
+from jaxlin.problems.traits import has_kinks
 from jaxlin.results.fits import Fit
 from jaxlin.results.tables import Table, Tabular
-from jaxlin.routes import choice
-from jaxlin.routes.run import Answer
+from jaxlin.routes.answer import Answer
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
@@ -136,6 +138,8 @@ def infer(
     tol: float | None = None,
     max_iter: int | None = None,
     progress: bool | None = None,
+    jit: bool | None = None,
+    mesh: Mesh | None = None,
 ) -> Inference:
     """Fit a smooth model, and estimate the covariance of all that it learns.
 
@@ -151,13 +155,14 @@ def infer(
         ValueError: where standard errors would not hold, with the reason and what to use.
     """
     model = as_model(model)
-    data = Given(X, y, weights, offset, intercept, standardize, choice.dense_for(X, solver, starts))
+    data = Given(X, y, weights, offset, intercept, standardize, jit, mesh, dense_for(X, solver))
     data.require_aligned(cluster=cluster)
-    problem, schema, response = read_problem(model, data)
+    reading = read_problem(model, data, Needs(solver, progress, (cov, starts, seed, tol, max_iter)))
+    problem = reading.problem
     kind, clusters = _read_kind(model, cov, cluster), read_clusters(cluster, problem)
     _require_smooth(model, problem)
     request = Request(tol, max_iter, False, progress)
-    fit, answer = fit_problem(model, problem, schema, response, solver, request, init, starts, seed)
+    fit, answer = fit_problem(model, reading, solver, request, init, starts, seed)
     _require_regular(problem, fit, answer)
 
     shrinking = tuple(
@@ -171,7 +176,7 @@ def infer(
     likelihood = model.loss.likelihood
     is_known = kind == "model" and likelihood != "scaled" and (likelihood or not least_squares)
     with np.errstate(all="ignore"):
-        sandwich = Sandwich(problem._replace(penalty=Penalty(shrinking)), answer)
+        sandwich = Sandwich(problem.replace(penalty=Penalty(shrinking)), answer)
         if not (sandwich.residual_df > 0 or is_known):
             raise ValueError(
                 f"{sandwich.rows} rows leave no degrees of freedom beside the parameters, so "
@@ -180,15 +185,19 @@ def infer(
         factor, found = sandwich.factor(estimates, fit.response), None
         if kind == "model":
             middle = sandwich.model_based(scaled=not is_known)
+        elif clusters is None:
+            middle = sandwich.robust(left_out=kind == "hc3")
+            found = information(middle.heavy, factor, left_out=kind == "hc3")
         else:
-            middle = sandwich.robust(left_out=kind == "hc3", clusters=clusters)
-            found = sandwich.information(factor, middle, clusters, left_out=kind == "hc3")
+            middle = sandwich.clustered(clusters)
+            found = information(middle.heavy, factor, left_out=False)
+            found = found._replace(shown=found.shown * middle.clusters / (middle.clusters - 1))
         covariance, exact = (
             factor.T @ middle.matrix @ factor,
-            sandwich.is_exact_fit and not is_known,
+            not is_known and sandwich.is_exact_fit,
         )
 
-    groups, df = 0 if clusters is None else clusters.max() + 1, None
+    groups, df = middle.clusters, None
     if least_squares and not is_known:
         df = groups - 1.0 if groups else sandwich.residual_df
     shown, effective_df, blind = _corrected(found, df or np.inf, groups, len(estimates.names))
@@ -258,16 +267,18 @@ def _require_smooth(model: Model, problem: Problem) -> None:
             "same data. Use jl.bootstrap for the spread of the estimates, or choose columns on one "
             "half of the rows and call infer with no penalty on the other"
         )
-    if choice.has_kinks(problem):
+    if has_kinks(problem):
         raise ValueError(
             f"the loss {model.loss} has kinks, so it has no Hessian to give standard errors; use "
             "jl.bootstrap"
         )
-    if problem.target.separate:
+    if problem.target.separate or (
+        problem.target.loss.separate and not problem.penalty.has(Custom)
+    ):
         raise ValueError("y has several columns, each a model of its own; call infer for each")
-    if (size := problem.shape.present.sum()) > DENSE_PARAMETERS:
+    if (size := problem.shape.present.sum()) > FACTORISED_IN_USE:
         raise ValueError(
-            f"a covariance is limited to {DENSE_PARAMETERS:,} parameters, but there are {size:,}; "
+            f"a covariance is limited to {FACTORISED_IN_USE:,} parameters, but there are {size:,}; "
             "use jl.bootstrap"
         )
 

@@ -19,7 +19,7 @@ class Part(NamedTuple):
 
 
 class Batches:
-    """Data larger than memory, passed to ``fit`` in place of X and y.
+    """Data larger than memory, passed to ``fit`` or any other call in place of X and y.
 
     Args:
         make_iterator: a function of no arguments that yields the same rows at each call, in

@@ -24,11 +24,10 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         require_concrete(name, values)
     if isinstance(values, Batches):
         raise TypeError(
-            f"{name} is a stream, which only jl.fit and jl.compare take; load the rows, or a "
-            "sample of them, into one array, and predict block by block"
+            f"{name} is a stream, but this needs an array; to predict, go block by block"
         )
     if not getattr(values, "is_fully_addressable", True):
-        raise TypeError(f"{name} is spread over several hosts, which only jl.fit takes")
+        raise TypeError(f"{name} is spread over several hosts, but this needs it in one process")
     if is_scipy(values):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):

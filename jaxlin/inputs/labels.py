@@ -30,7 +30,7 @@ class Coding(Record):
     """For a traced y, the labels as they turn out."""
 
     @staticmethod
-    def of(classes: NDArray[Any], codes: NDArray[Any]) -> "Coding":
+    def of(classes: NDArray[Any], codes: NDArray[Any]) -> Coding:
         kind = np.dtype(object) if classes.dtype.kind == "T" else classes.dtype
         return Coding(tuple(classes.tolist()), kind, tuple(codes.tolist()))
 
@@ -170,6 +170,19 @@ def distinct(name: str, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
             f"It holds {', '.join(sorted({type(label).__name__ for label in y}))}"
         ) from None
     return classes, index
+
+
+def numbered(name: str, labels: Any, n: int, live: Any) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The distinct labels of folds, groups or clusters, and each live row's place among them."""
+    given = read_labels(name, labels, n)
+    if given.values.ndim != 1:
+        raise ValueError(f"{name} must hold one label for each row, not shape {given.values.shape}")
+    if not n:
+        return given.values, np.zeros(0, np.intp)
+    levels, numbers = distinct(name, given.values[live])
+    if not given.categorical and levels.dtype.kind in "OUT":
+        require_one_spelling(name, levels)
+    return levels, numbers.astype(np.intp)
 
 
 def _require_classes(classes: NDArray[Any], n: int) -> None:

@@ -18,7 +18,7 @@ class Series(NamedTuple):
     """Whether the container marks the levels as ranked."""
 
     @staticmethod
-    def of(native: Any) -> "Series":
+    def of(native: Any) -> Series:
         import narwhals.stable.v2 as nw  # imported here because arrays never need its 40 ms
 
         if _is_pandas(native):
@@ -59,7 +59,7 @@ class Series(NamedTuple):
             return None
         try:
             return self.to_numpy().astype(float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return None
 
     @property

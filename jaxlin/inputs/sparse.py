@@ -75,7 +75,7 @@ class Sparse:
         view.indptr = csr.indptr[first : stop + 1] - own.start
         return view
 
-    def holding(self, data: Array) -> "Sparse":
+    def holding(self, data: Array) -> Sparse:
         """With other values in the same places."""
         return Sparse(type(self.csr)((data, self.csr.indices, self.csr.indptr), self.shape))
 

@@ -1,7 +1,7 @@
 """A few rows of the design matrix inside a compiled pass, and the products with them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.matrices.matrix import Entries
 
 
 def _contract(a: Array, a_axis: int, b: Array, b_axis: int) -> Array:
@@ -17,13 +18,14 @@ def _contract(a: Array, a_axis: int, b: Array, b_axis: int) -> Array:
 
 
 class Block(Record):
-    """Rows of the design, laid out as they are in memory.
-
-    Whatever has one entry a row has the rows on its last axis, where XLA vectorises.
-    """
+    """A :class:`Matrix` in a trace, laid out as its rows are in memory."""
 
     values: Array
     row_axis: int = static()
+    live: Array | None = None
+    """Marks the rows that count, if some may not."""
+    fits: int = static(default=1)
+    """How many Gram matrices ``vmap`` asks for at once, which decides how best to form them."""
 
     @property
     def column_axis(self) -> int:
@@ -39,38 +41,73 @@ class Block(Record):
         """``X @ coef``, for a vector or for each row of a matrix."""
         if coef.ndim == 1:
             return _contract(self.values, self.column_axis, coef, 0)
-        return _contract(coef, 1, self.values, self.column_axis)
+        return _contract(coef, coef.ndim - 1, self.values, self.column_axis)
 
     def rmatvec(self, slope: Array) -> Array:
         """``slope @ X``"""
         return _contract(slope, slope.ndim - 1, self.values, self.row_axis)
 
-    def squared(self) -> "Block":
-        return self.replace(values=self.values**2)
+    def rmatvec_squares(self, curvatures: Array) -> Array:
+        return self.replace(values=self.values**2).rmatvec(curvatures)
 
-    def gram(self, curvature: Array, dtype: Any, fits: int = 1) -> Array:
-        """``X' diag(c) X`` for each row ``c`` of ``curvature``, as :func:`unpack` reads it.
+    def gram(self, curvatures: Array, entries: Entries | None, dtype: Any) -> PairGrams:
+        """It ignores ``entries``, since each new number of them would compile a new program.
 
         The barriers make XLA lay a factor out with the rows last, which halves the time on jax
-        0.12.2, instead of folding the transpose into the product. ``fits`` says how many
-        calls ``vmap`` makes at once.
+        0.12.2, instead of folding the transpose into the product.
         """
-        X, curvature = self.values.astype(dtype), curvature.astype(dtype)
+        pairs = (
+            curvatures[0] if len(curvatures) == 1 else curvatures[np.triu_indices(len(curvatures))]
+        )
+        if self.live is not None:
+            # This changes no value, as dead rows are zero. But XLA stores a quotient, where it
+            # would recompute cheaper operations for each column that they multiply.
+            pairs = pairs / jnp.where(self.live, 1.0, 2.0)[None]
+        X, pairs = self.values.astype(dtype), pairs.astype(dtype)
         columns, width = X if self.row_axis else X.T, X.shape[self.column_axis]
-        if 2 * fits * len(curvature) > width > 1:  # products of two columns are the smaller factor
+        if 2 * self.fits * len(pairs) > width > 1:  # products of two columns are the smaller factor
             columns, (i, j) = lax.optimization_barrier(columns), np.triu_indices(width)
-            return _contract(columns[i] * columns[j], 1, curvature, 1).T
-        weighted = lax.optimization_barrier(curvature[:, None] * columns[None])
+            return PairGrams(_contract(columns[i] * columns[j], 1, pairs, 1).T)
+        weighted = lax.optimization_barrier(pairs[:, None] * columns[None])
         product = _contract(weighted.reshape(-1, columns.shape[1]), 1, X, self.row_axis)
-        return product.reshape(-1, width, width)
+        return PairGrams(product.reshape(-1, width, width))
 
 
-def unpack(grams: Array) -> Array:
-    """A stack of square matrices from a sum of :meth:`Block.gram`."""
-    return grams if grams.ndim == 3 else grams[:, triangle_index(grams.shape[1])]
+class PairGrams(NamedTuple):
+    """A Gram matrix, or its upper triangle, for each pair of outputs in their upper triangle."""
+
+    grams: Array
 
 
-def triangle_index(entries: int) -> Array:
+def assembled(total: Any, entries: Entries | None) -> Array:
+    """The matrix that a sum of :meth:`Matrix.gram` stands for."""
+    if not isinstance(total, PairGrams):
+        return total
+    grams = total.grams
+    if grams.ndim == 2:
+        grams = grams[:, _triangle_index(grams.shape[1])]
+    pair = _triangle_index(len(grams))
+    if entries is not None:
+        output, column = entries
+        return grams[pair[np.ix_(output, output)], column[:, None], column]
+    if len(grams) == 1:
+        return grams[0]
+    return grams[pair].transpose(0, 2, 1, 3).reshape(len(pair) * grams.shape[1], -1)
+
+
+def padded_columns(entries: Entries, width: int) -> tuple[Array | None, Entries]:
+    """For a trace: the columns in use, or None for all, and the entries' places among them.
+
+    They are padded to a power of 4, so that few sizes are compiled.
+    """
+    columns, places = np.unique(entries.column, return_inverse=True)
+    size = 4 ** math.ceil(math.log(max(len(columns), 4), 4))
+    if size >= width:
+        return None, entries
+    return np.pad(columns, (0, size - len(columns))), Entries(entries.output, places)
+
+
+def _triangle_index(entries: int) -> Array:
     """Where each entry of a symmetric matrix lies among the ``entries`` of its upper triangle."""
     size = math.isqrt(2 * entries)
     index = np.zeros((size, size), int)
@@ -95,8 +132,4 @@ class Scaling(Record):
         values = jnp.where(raw.each_row(live), values, 0.0)
         padding = [(0, 0), (0, 0)]
         padding[raw.column_axis] = (0, int(self.intercept))
-        return raw.replace(values=jnp.pad(values, padding, constant_values=1.0))
-
-    def slopes(self, x: Array) -> Array:
-        """A solver's parameters less the intercepts, with one row for each output."""
-        return x.reshape(-1, self.width)[:, : len(self.centre)]
+        return raw.replace(values=jnp.pad(values, padding, constant_values=1.0), live=live)

@@ -1,6 +1,6 @@
 """Which columns depend on others, and how to make the rest orthogonal."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,18 +67,15 @@ def panels(
 
 
 def triangular_factor(
-    parts: Iterable[tuple[NDArray[Any], Array | None]], centre: Array, scale: Array, ones: bool
+    X: NDArray[Any], weights: Array | None, centre: Array, scale: Array, ones: bool
 ) -> Array:
-    """R in the QR factorisation of the weighted, scaled columns, after any column of ``ones``.
-
-    Each part has some rows of X and their weights.
-    """
+    """R in the QR factorisation of the weighted, scaled columns, after any column of ``ones``."""
     factor: Array = np.zeros((0, ones + len(centre)))
-    for X, weights in parts:
-        for rows, panel in panels(X, weights, centre, scale):
-            panel = np.hstack([np.ones((len(panel), int(ones))), panel])
-            panel *= 1.0 if weights is None else np.sqrt(weights[rows, None])
-            factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
+    for rows, panel in panels(X, weights, centre, scale):
+        panel = np.hstack([np.ones((len(panel), int(ones))), panel])
+        if weights is not None:
+            panel *= np.sqrt(weights[rows, None])
+        factor = np.linalg.qr(np.vstack([factor, panel]), mode="r")
     return factor
 
 

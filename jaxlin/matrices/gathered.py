@@ -1,28 +1,22 @@
-"""A changing selection of the columns of a dense X, copied out for products with them.
+"""A changing selection of the columns of a dense X."""
 
-The products are BLAS's, because XLA would compile again for each number of columns.
-"""
-
-import functools
-import itertools
-import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.control import Array
-from jaxlin.core.threads import runs, share
+from jaxlin.core.threads import share
 from jaxlin.inputs.checks import require_finite
+from jaxlin.matrices.dense import DenseColumns
 from jaxlin.matrices.moments import exact_moments, robust_centre
 from jaxlin.matrices.selected import Selected
 
 PANEL_ELEMENTS = 2**17  # a panel stays in L2 while it is transposed or converted
-GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
 
 
 class Gathered(Selected):
-    """For a dense X."""
+    """Columns are copied out, centred and scaled when they are first wanted."""
 
     def __init__(
         self, X: NDArray[Any], weights: Array | None, intercept: bool, ones: bool = False
@@ -32,44 +26,7 @@ class Gathered(Selected):
         self.n = len(X if self.weights is None else self.weights)
         self._buffer = np.empty((len(self.scale), self.n))  # unwritten pages take no memory
 
-    @property
-    def values(self) -> Array:
-        """One row for each of the columns ``held``."""
-        return self._buffer[: len(self.held)]
-
-    def panel(self, rows: slice) -> Array:
-        return self.values[:, rows]
-
-    def matvec(self, theta: Array, rows: slice = slice(None)) -> Array:
-        return theta @ self.values[:, rows]
-
-    def rmatvec(self, slopes: Array, rows: slice = slice(None)) -> Array:
-        return slopes @ self.values[:, rows].T
-
-    def rmatvec_squares(self, curvatures: Array) -> Array:
-        return np.einsum("kn,mn,mn->km", curvatures, self.values, self.values)
-
-    def gram(
-        self, curvatures: Array, rows: slice, output: Array, slot: Array, dtype: type
-    ) -> Array:
-        Z, size = self.values[:, rows], len(slot)
-        parts = runs(0, Z.shape[1], max(1024, GRAM_ELEMENTS // (size + 1)))
-        if len(curvatures) == 1 and curvatures.min() >= 0:  # a symmetric product is half the work
-            roots = np.sqrt(curvatures[0]).astype(dtype)
-            panels = (np.multiply(Z[:, part], roots[:, part], dtype=dtype) for part in parts)
-            return functools.reduce(operator.iadd, (panel @ panel.T for panel in panels))
-        edges = np.searchsorted(output, np.arange(len(curvatures) + 1))
-        total: Array = np.zeros((size, size), dtype)
-        curvatures = curvatures.astype(dtype, copy=False)
-        for part in parts:
-            panel = Z[:, part].astype(dtype, copy=False)[slot]
-            for k, (low, high) in enumerate(itertools.pairwise(edges)):
-                weighted = curvatures[k, output[low:], part]
-                weighted *= panel[low:]
-                total[low:high, low:] += panel[low:high] @ weighted.T
-        return np.triu(total) + np.triu(total, 1).T
-
-    def hold(self, wanted: Array) -> None:
+    def hold(self, wanted: Array) -> DenseColumns:
         """Hold the columns marked, moving as few as possible."""
         count, wanted = int(np.count_nonzero(wanted)), wanted.copy()
         held = np.append(self.held, np.full(max(0, count - len(self.held)), -1))
@@ -85,6 +42,7 @@ class Gathered(Selected):
             vacant, columns = vacant[:-1], columns[:-1]
         if len(columns):
             self._fetch(vacant, columns)
+        return DenseColumns(self._buffer[:count])
 
     def _fetch(self, slots: Array, columns: Array) -> None:
         X, buffer, n = self.X, self._buffer, self._buffer.shape[1]

@@ -1,9 +1,10 @@
-"""A changing selection of the columns of X, and the products with it that a solver needs."""
+"""A changing selection of the columns of X, for fits that use only some of them."""
 
 import numpy as np
 
 from jaxlin.core.control import Array
 from jaxlin.inputs.checks import live_rows
+from jaxlin.matrices.matrix import HostBlock
 
 
 class Selected:
@@ -25,33 +26,16 @@ class Selected:
         """Known for the columns that have been held."""
         self.held = np.zeros(0, np.intp)
 
-    @property
-    def cost(self) -> float:
-        """Of a product with one row, in dense entries."""
-        return len(self.held)
-
-    def hold(self, wanted: Array) -> None:
-        """Hold the columns marked. The products below are with those."""
+    def hold(self, wanted: Array) -> HostBlock:
+        """The columns marked, in the order of ``held``. They last until the next call."""
         raise NotImplementedError
 
-    def matvec(self, theta: Array, rows: slice = slice(None)) -> Array:
-        raise NotImplementedError
-
-    def rmatvec(self, slopes: Array, rows: slice = slice(None)) -> Array:
-        raise NotImplementedError
-
-    def rmatvec_squares(self, curvatures: Array) -> Array:
-        raise NotImplementedError
-
-    def panel(self, rows: slice) -> Array:
-        """A few rows as a dense array."""
-        raise NotImplementedError
-
-    def gram(
-        self, curvatures: Array, rows: slice, output: Array, slot: Array, dtype: type
-    ) -> Array:
-        """The Hessian in the parameters of these outputs and columns, from each row's in eta."""
-        raise NotImplementedError
+    def standardise(self, mean: Array, sd: Array) -> None:
+        """Set the centre and scale of all the columns at once."""
+        if self.intercept:
+            self.centre[: self.p] = mean
+        scale = sd if self.intercept else np.hypot(mean, sd)
+        self.scale[: self.p] = np.where(scale > 0, scale, 1.0)
 
     def rmatvec_all(self, slopes: Array) -> Array:
         """``slopes @ X`` for all columns in their own units, centred if there is an intercept."""

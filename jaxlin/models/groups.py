@@ -18,7 +18,7 @@ class Grouping(NamedTuple):
     labels: tuple[Any, ...] | None = None
     """What the user calls each group."""
 
-    def on_columns(self, columns: Columns) -> "Grouping":
+    def on_columns(self, columns: Columns) -> Grouping:
         """With any names replaced by the columns that they stand for."""
         if self.names is None or self.numbers is None:
             return self

@@ -126,7 +126,7 @@ def _checked(labels: Labels) -> Labels:
         return labels
     try:
         values = tuple(sorted({float(label) for label in labels}))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = ()
     if len(values) < 2:
         raise ValueError(

@@ -1,7 +1,7 @@
 """A penalty as a sum of terms, and a model as a loss plus a penalty."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.terms import L1, L2, Bounds, Custom, Term
-
-T = TypeVar("T", bound=Term)
 
 
 class Penalty(Record):
@@ -29,7 +27,7 @@ class Penalty(Record):
 
     __radd__ = __add__
 
-    def __mul__(self, lam: float) -> "Penalty":
+    def __mul__(self, lam: float) -> Penalty:
         lam = setting("a penalty's multiplier", lam)
         return Penalty(tuple(term.replace(strength=lam * term.strength) for term in self.terms))
 
@@ -43,18 +41,18 @@ class Penalty(Record):
         """What :func:`penalty` was given, if that made it."""
         return next((term.function for term in self.of(Custom)), None)
 
-    def on_columns(self, columns: Columns) -> "Penalty":
+    def on_columns(self, columns: Columns) -> Penalty:
         """With what was given by name put in the order of the columns."""
         return Penalty(tuple(term.on_columns(columns) for term in self.terms))
 
-    def of(self, kind: type[T]) -> list[T]:
+    def of[T: Term](self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]
 
     def has(self, *kinds: type[Term]) -> bool:
         return any(isinstance(term, kinds) for term in self.terms)
 
     @property
-    def nonsmooth(self) -> "Penalty":
+    def nonsmooth(self) -> Penalty:
         return Penalty(tuple(term for term in self.terms if not term.smooth))
 
     @property
@@ -87,7 +85,7 @@ class Model(Record):
     loss: Loss
     penalty: Penalty
 
-    def __add__(self, other: Penalty) -> "Model":
+    def __add__(self, other: Penalty) -> Model:
         if not isinstance(other, Penalty):
             return NotImplemented
         return Model(self.loss, self.penalty + other)

@@ -60,7 +60,7 @@ class Params(NamedTuple):
     items: tuple[tuple[str, Param], ...]
 
     @staticmethod
-    def of(declared: Any) -> "Params":
+    def of(declared: Any) -> Params:
         if not isinstance(declared, Mapping) or not declared:
             raise TypeError(
                 f'params must map names to starts, as in {{"log_scale": 0.0}}, not {declared!r}'

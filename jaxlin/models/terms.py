@@ -20,7 +20,7 @@ class ByName(Record):
     """One for each name, and then the one for any column that is not named."""
     names: Names = static()
 
-    def __rmul__(self, lam: Array) -> "ByName":
+    def __rmul__(self, lam: Array) -> ByName:
         return self.replace(values=lam * self.values)
 
     __array_ufunc__: ClassVar[None] = None  # so that a NumPy number defers to __rmul__

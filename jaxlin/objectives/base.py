@@ -8,7 +8,8 @@ import numpy as np
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array, loosened, namespace, tiny
 from jaxlin.core.record import Record
-from jaxlin.data.rows import Batch, Chunk
+from jaxlin.data.base import Batch
+from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
 
@@ -33,7 +34,7 @@ class Point(NamedTuple):
         return namespace(self.x).isfinite(self.value + self.gradient @ self.gradient)
 
     @staticmethod
-    def unevaluated(x: Array) -> "Point":
+    def unevaluated(x: Array) -> Point:
         """A start. Every solver's first step goes nowhere and evaluates it, so that a compiled
         solver holds one copy of the objective fewer."""
         return Point(x, np.float64(np.inf), namespace(x).zeros_like(x))
@@ -101,6 +102,10 @@ class Objective(Record):
         """Marks the parameters that may have gone to a limit, if there can be any."""
         return None
 
+    def has_vanished(self, point: Point) -> bool:
+        """On the host, whether it has fallen to zero along a curve that leads to infinity."""
+        return False
+
     def solving(self, function: Callable[..., Array], *args: Any) -> Array:
         """``function(self, *args)``, compiled if a whole solve would be."""
         return call(function, self, *args) if self.traceable else function(self, *args)
@@ -133,7 +138,7 @@ class Objective(Record):
         """The rows of a linear model, for minibatches."""
         raise NotImplementedError
 
-    def over(self, batch: Batch | None) -> "Objective":
+    def over(self, batch: Batch | None) -> Objective:
         """With only these rows, good for :meth:`evaluate`. With none, it can enter a program."""
         raise NotImplementedError
 
@@ -141,7 +146,7 @@ class Objective(Record):
         """The parameters in the structure that the user gave them."""
         return x
 
-    def judged_at(self, point: Point) -> tuple["Objective", Point]:
+    def judged_at(self, point: Point) -> tuple[Objective, Point]:
         """The same objective and point, in the coordinates where optimality is measured."""
         return self, point
 

@@ -1,78 +1,103 @@
-"""Derivatives of a block's loss in the parameters.
+"""The chain rule: from each row's derivatives in eta to a block's in the coefficients.
 
-Autodiff differentiates the loss in eta only, row by row, and the block of X applies the chain
-rule. The parameters ``theta`` have one row for each output, or are a vector if there is one.
+With ``eta = X @ theta + offset``, and each row's slope and curvature from autodiff:
+
+    value    = sum(weights * loss(eta, y))
+    gradient = X.T @ (weights * slope)
+    hessian  = X.T @ diag(weights * curvature) @ X
+
+Each is a kernel that ``Data.sum`` adds up over the blocks, in NumPy or fused by XLA. ``theta`` has
+the shape ``(*loss.shape, columns)``, or ``(*loss.shape, fits, columns)`` for several fits at once.
 """
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.by_row import off_zero
+from jaxlin.autodiff.by_row import curvatures_at, each_row, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.control import Array
-from jaxlin.data.rows import Batch
-from jaxlin.matrices.block import triangle_index, unpack
+from jaxlin.core.record import Record, static
+from jaxlin.data.base import Batch
+from jaxlin.matrices.block import Block
+from jaxlin.matrices.matrix import Entries
 
-PROBES = 12
+PROBES = 12  # random directions, from which the diagonal is estimated for more outputs than these
 
 
-def _by_row(function: Callable[..., Any], theta: Array, batch: Batch, *more: Array) -> Any:
-    """``function(eta, y, *more)`` for each row, weighted, with the rows on the last axis."""
-    eta = batch.design.matvec(theta)
-    if batch.observed.offset is not None:
-        eta += batch.observed.offset.T
-    eta = off_zero(eta)
-    axes = (-1, 0) + (-1,) * len(more)
-    return jax.tree.map(batch.weigh, jax.vmap(function, axes, -1)(eta, batch.observed.y, *more))
+def etas(theta: Array, batch: Batch) -> Array:
+    eta, offset = batch.design.matvec(theta), batch.observed.offset
+    if offset is None:
+        return eta
+    return eta + (offset.T if offset.ndim == eta.ndim else offset.T[..., None, :])
+
+
+def slopes(loss: RowLoss, theta: Array, batch: Batch) -> Array:
+    """Each row's, weighted."""
+    return batch.weigh(slopes_at(loss, etas(theta, batch), batch.observed.y)[1])
+
+
+def curvatures(loss: RowLoss, theta: Array, batch: Batch) -> Array:
+    """Each row's, weighted, in the shape (outputs, outputs, rows)."""
+    if batch.curvature is not None:
+        return batch.curvature
+    curvature = batch.weigh(curvatures_at(loss, etas(theta, batch), batch.observed.y))
+    return curvature if loss.shape else curvature[None, None]
 
 
 def value_and_gradient(loss: RowLoss, theta: Array, batch: Batch) -> tuple[Array, Array]:
-    values, slopes = _by_row(loss, theta, batch)
-    return values.sum(axis=-1), batch.design.rmatvec(slopes)
+    values, slopes = slopes_at(loss, etas(theta, batch), batch.observed.y)
+    return batch.weigh(values).sum(axis=-1), batch.design.rmatvec(batch.weigh(slopes))
+
+
+class Hessian(Record):
+    """The kernel for the Hessian in some ``entries`` of theta, in multiples of ``unit``."""
+
+    loss: RowLoss
+    theta: Array
+    entries: Entries | None = None
+    dtype: Any = static(default=float)
+    unit: float | None = None
+    columns: Array | None = None
+    """In a trace, which takes no ``entries``, the only columns that are wanted."""
+
+    def __call__(self, batch: Batch) -> Any:
+        curvature = curvatures(self.loss, self.theta, batch)
+        if self.unit is not None:
+            curvature = curvature / self.unit
+        design = batch.design
+        if self.columns is not None:
+            assert isinstance(design, Block)
+            design = design.replace(values=design.values.take(self.columns, design.column_axis))
+        return design.gram(curvature, self.entries, self.dtype)
 
 
 def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
-    return batch.design.rmatvec(
-        _by_row(loss.curvature_times, theta, batch, batch.design.matvec(direction))
-    )
+    """``X.T @ (weights * curvature * (X @ direction))``, which never forms the Hessian."""
+    move = batch.design.matvec(direction)
+    if batch.curvature is None:
+        eta, y = etas(theta, batch), batch.observed.y
+        curved = batch.weigh(each_row(RowLoss.curvature_times, loss, eta, y, move))
+    else:
+        curved = np.einsum("kln,ln->kn", batch.curvature, np.atleast_2d(move)).reshape(move.shape)
+    return batch.design.rmatvec(curved)
 
 
 def hessian_diagonal(loss: RowLoss, theta: Array, batch: Batch) -> Array:
-    def diagonal(eta: Array, y: Array) -> Array:
-        if not loss.shape:
-            return loss.curvature(eta, y)
-        probes = np.eye(len(eta))
-        if len(eta) > PROBES:  # random signs give the diagonal on average, in time linear in it
-            probes = np.random.default_rng(0).choice([-1, 1], (PROBES, len(eta))) / PROBES**0.5
-        return (jax.vmap(lambda v: loss.curvature_times(eta, y, v))(probes) * probes).sum(axis=0)
-
-    return batch.design.squared().rmatvec(_by_row(diagonal, theta, batch))
+    if batch.curvature is None:
+        eta, cost = etas(theta, batch), min(math.prod(loss.shape), PROBES) * math.prod(loss.shape)
+        diagonal = batch.weigh(each_row(_diagonal_of_row, loss, eta, batch.observed.y, cost=cost))
+    else:
+        diagonal = np.einsum("kkn->kn", batch.curvature).reshape(*loss.shape, -1)
+    return batch.design.rmatvec_squares(diagonal)
 
 
-def hessian_blocks(
-    loss: RowLoss, theta: Array, batch: Batch, dtype: Any = float, fits: int = 1
-) -> Array:
-    """One Gram matrix, or one for each pair of outputs in the upper triangle."""
-    curvature = _by_row(loss.curvature, theta, batch)
-    pairs = curvature[np.triu_indices(*loss.shape)] if loss.shape else curvature[None]
-    # This changes no value, as dead rows are zero. But XLA stores a quotient, where it would
-    # recompute cheaper operations for each column that they multiply.
-    return batch.design.gram(pairs / jnp.where(batch.live, 1.0, 2.0)[None], dtype, fits)
-
-
-def rough_hessian_blocks(loss: RowLoss, theta: Array, batch: Batch) -> Array:
-    """In float32, which takes less than half the time."""
-    return hessian_blocks(loss, theta, batch, np.float32)
-
-
-def assemble(blocks: Array) -> Array:
-    """The whole Hessian from the sum of :func:`hessian_blocks`."""
-    blocks = unpack(blocks)
-    if len(blocks) == 1:
-        return blocks[0]
-    hessian = blocks[triangle_index(len(blocks))].transpose(0, 2, 1, 3)
-    return hessian.reshape(len(hessian) * blocks.shape[1], -1)
+def _diagonal_of_row(loss: RowLoss, eta: Array, y: Array) -> Array:
+    if not loss.shape:
+        return loss.curvature(eta, y)
+    probes = np.eye(len(eta))
+    if len(eta) > PROBES:  # random signs give the diagonal on average, in time linear in it
+        probes = np.random.default_rng(0).choice([-1, 1], (PROBES, len(eta))) / PROBES**0.5
+    return (jax.vmap(lambda v: loss.curvature_times(eta, y, v))(probes) * probes).sum(axis=0)

@@ -14,14 +14,13 @@ from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record, static
 from jaxlin.objectives.base import Objective, Point
 
-DENSE_PARAMETERS = 400  # a Hessian costs a gradient a parameter; CG seldom needs this many
 HESSIAN_BATCH = 64  # columns found together, which bounds memory at that many gradients'
 PROBES = 4
 UNDERFLOW = 500
 START_SHARE = 1e-3  # a minimiser at exactly zero has no size, so the start lends it one
 
 
-class Layout(Record):
+class PytreeLayout(Record):
     """How the leaves of a pytree lie in a flat vector."""
 
     structure: Any = static()
@@ -53,7 +52,8 @@ class FunctionObjective(Objective):
     function: Staged
     """Gives the value and the gradient at a flat vector."""
     start: Array
-    layout: Layout
+    layout: PytreeLayout
+    prefers_dense: bool = static()
 
     def evaluate(self, x: Array) -> Point:
         return call(FunctionObjective._evaluate, self, x)
@@ -94,7 +94,7 @@ class FunctionObjective(Objective):
 
     @property
     def dense(self) -> bool:
-        return len(self.start) <= DENSE_PARAMETERS
+        return self.prefers_dense
 
     def unravel(self, x: Array) -> Any:
         return self.layout.unravel(x)

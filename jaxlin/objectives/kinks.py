@@ -211,16 +211,16 @@ class Kinks(Nonsmooth):
     def zeroed(self) -> Array:
         return self.total_strength > 0
 
-    def times(self, lam: Array) -> "Kinks":
+    def times(self, lam: Array) -> Kinks:
         groups = self.groups and self.groups._replace(strength=lam * self.groups.strength)
         return Kinks(lam * self.strength, self.box, groups)
 
-    def rescaled(self, scale: Array) -> "Kinks":
+    def rescaled(self, scale: Array) -> Kinks:
         box = self.box and (_bound_times(self.box[0], scale), _bound_times(self.box[1], scale))
         groups = self.groups and self.groups._replace(stretch=self.groups.stretch / scale)
         return Kinks(self.strength / scale, box, groups)
 
-    def take(self, entries: Array) -> "Kinks":
+    def take(self, entries: Array) -> Kinks:
         taken = jax.tree.map(lambda values: values[entries], self)
         if taken.groups is None:
             return taken

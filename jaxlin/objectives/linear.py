@@ -1,24 +1,34 @@
-"""A linear model on data, as an objective."""
+"""A linear model as an objective: ``sum(weights * loss(X @ theta + offset, y)) + penalty``.
 
-from collections.abc import Iterator
+It knows neither how X is stored nor where the rows live. It hands the kernels of ``chain_rule.py``
+to its :class:`Data`, and adds the penalty to their sums.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxlin.autodiff.evaluator import evaluate
+from jaxlin.autodiff.corners import Corners
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import TINY, Array, namespace
 from jaxlin.core.record import static
-from jaxlin.data.rows import Batch, Chunk, HostRows, Whole
-from jaxlin.matrices.block import Scaling
+from jaxlin.data.base import Batch, Data
+from jaxlin.data.tiled import Chunk, Whole
+from jaxlin.matrices.block import assembled, padded_columns
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.layout import Layout
+from jaxlin.objectives.penalty_parts import Parts
 from jaxlin.objectives.users_prox import UsersProx
 
 USER_PRECISION = 3e-7  # of the largest coefficient; 1e-6 is promised
+VANISHED = 1e-14  # a mean loss that is zero to within rounding
+STORED_OUTPUTS = 24  # with more, each row's Hessian is too large to keep between products
+FUSED_FITS = 4  # a compiled pass takes a multiple of this many points, so that few are compiled
 
 
 def target_sizes(y: Array, offset: Array | None) -> Array:
@@ -28,179 +38,239 @@ def target_sizes(y: Array, offset: Array | None) -> Array:
     return xp.array([0.0 if offset is None else abs(offset).max(), targets[len(targets) // 2]])
 
 
-def greatest_spread(sizes: Array) -> Array:
-    return 1e3 * (1 + sizes[1])  # eta has the units of y, or none
-
-
-def has_users_terms(smooth: SmoothPenalty | None, nonsmooth: Nonsmooth | None) -> bool:
-    """Whether a penalty has terms that are not known to be convex."""
-    return (smooth is not None and bool(smooth.users)) or isinstance(nonsmooth, UsersProx)
-
-
-def idle_parameters(scaling: Scaling, loss: RowLoss) -> Array:
-    idle = np.append(scaling.inverse_scale == 0, [False] * scaling.intercept)
-    return np.tile(1.0 * idle, loss.shape or 1)
-
-
 class LinearObjective(Objective):
-    """The parameters are the coefficients of the columns of ``rows.scaling``, output by output."""
+    """The parameters are coefficients of the columns of ``rows``, as ``layout`` arranges them."""
 
     loss: RowLoss
-    rows: HostRows | Chunk | Whole
+    rows: Data
+    layout: Layout
     sizes: Array
     """From :func:`target_sizes`."""
-    gauge: Array | None
-    """Marks the columns on which the minimiser sums to zero over the outputs."""
-    idle: Array | None
-    """Marks the parameters that stay at zero, as those of columns that the scaling sets to zero."""
     prefers_dense: bool = static()
+    gauge: Array | None = None
+    """Marks the columns on which adding one number to all outputs changes no loss. The minimiser
+    that is given sums to zero over the outputs there."""
+    idle: Array | None = None
+    """Marks the parameters that stay at zero, such as those of dependent columns."""
+    learned: int = static(default=0)
+    """How many of the last outputs stand for learned parameters."""
+    quadratic: bool = static(default=False)
+    """Whether the loss is known to be quadratic in eta."""
+    corners: Corners | None = None
+    """The loss's kinks, for a solver that needs them."""
+    mean_weight: float = 1.0
     rare: Array | None = None
     """Marks the columns that vary in too few rows for a sample to learn about them."""
-    unevenness: Array | None = None
+    has_sampled_scales: bool = static(default=False)
+    unevenness: float = 1.0
     """How many rows of these weights carry the information of one row of equal weights."""
     boost: float = static(default=1.0)
     """What makes a sum over a sample of the rows stand for all of them."""
-    learned: int = static(default=0)
-    """How many of the outputs stand for learned parameters."""
+
+    # The value and its derivatives.
 
     def evaluate(self, x: Array) -> Point:
-        value, gradient = self._total(chain_rule.value_and_gradient, x)
-        value, gradient = self.boost * value, self.boost * gradient.ravel()
+        value, gradient = self.loss_and_gradient(x)
         if self.smooth is not None:
-            penalty, pull = evaluate(SmoothPenalty.value_and_gradient, self.smooth, x)
-            value, gradient = value + penalty, gradient + pull
+            penalty, slope = self.smooth.value_and_gradient(x)
+            value, gradient = value + penalty, gradient + slope
         return Point(x, value, self.active(gradient))
 
-    def evaluate_each(self, theta: Array) -> tuple[Array, Array]:
-        """For separate targets, the value and gradient of each. ``theta`` has a row for each."""
-        values, gradients = self._total(chain_rule.value_and_gradient, theta)
-        if self.smooth is None:
-            return values, gradients
-        penalties, pulls = evaluate(SmoothPenalty.each, self.smooth, theta)
-        return values + penalties, gradients + pulls
+    def loss_and_gradient(self, x: Array) -> tuple[Array, Array]:
+        """Without the penalty, at one point or at each row of ``x``."""
+        value, gradient = self.loss_and_table(x)
+        return value, self.layout.flat(gradient)
 
-    def hessian(self, x: Array, *, rough: bool = False) -> Array:
-        summand = chain_rule.rough_hessian_blocks if rough else chain_rule.hessian_blocks
-        blocks = self.boost * self._total(summand, x, gram=True)
-        hessian = chain_rule.assemble(blocks)
-        # Some directions have neither slope nor curvature. Lending them curvature keeps the
-        # matrix well conditioned and changes no step.
-        xp = namespace(x)
-        if self.gauge is not None:
-            (outputs,) = self.loss.shape
-            lent = self.gauge * abs(hessian.diagonal()).reshape(outputs, -1).mean(axis=0)
-            hessian = hessian + xp.kron(np.full((outputs, outputs), 1 / outputs), xp.diag(lent))
+    def loss_and_table(self, x: Array) -> tuple[Array, Array]:
+        """The same, with the gradient in every entry of the layout's table."""
+        if x.ndim > 1 and self.rows.is_fused and len(x) % FUSED_FITS:
+            value, gradient = self.loss_and_table(
+                np.pad(x, ((0, -len(x) % FUSED_FITS), (0, 0)), "edge")
+            )
+            return value[..., : len(x)], gradient[..., : len(x), :]
+        theta = self.layout.table(x)
+        kernel = Partial(chain_rule.value_and_gradient, self.loss, theta)
+        value, gradient = self.rows.sum(kernel, numbers=math.prod(theta.shape[:-1]))
+        return self.boost * value, self.boost * gradient
+
+    def hessian(self, x: Array, dtype: Any = float) -> Array:
+        """``dtype`` is that of the products. With float32 they take less than half the time."""
+        hessian = self.loss_hessian(x, dtype)
+        hessian = self.fix_gauge(hessian if dtype is float else hessian.astype(float), self.gauge)
         if self.smooth is not None:
-            hessian = hessian + evaluate(SmoothPenalty.hessian, self.smooth, x)
-        if self.idle is not None:
-            hessian = hessian * xp.outer(1 - self.idle, 1 - self.idle)
-            hessian = hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
-        return hessian
+            hessian = self.smooth.added_to(hessian, x)
+        if self.idle is None:
+            return hessian
+        xp = namespace(hessian, self.idle)
+        hessian = hessian * xp.outer(1 - self.idle, 1 - self.idle)
+        return hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
+
+    def loss_hessian(self, x: Array, dtype: Any = float, unit: float | None = None) -> Array:
+        """Without the penalty, and in multiples of ``unit``."""
+        layout = self.layout
+        entries, columns = layout.entries, None
+        if self.rows.is_fused and entries is not None:
+            columns, entries = padded_columns(entries, layout.width)
+        wanted = None if self.rows.is_fused else entries
+        kernel = chain_rule.Hessian(self.loss, layout.table(x), wanted, dtype, unit, columns)
+        hessian = assembled(self.rows.sum(kernel, gram=True, numbers=layout.outputs**2), entries)
+        return hessian if self.boost == 1 and not self.rows.is_fused else self.boost * hessian
 
     def hessian_times(self, x: Array, direction: Array) -> Array:
-        product = self.boost * self._total(chain_rule.hessian_times, x, direction).ravel()
+        product = self._sum(chain_rule.hessian_times, x, direction)
         if self.smooth is not None:
-            product = product + evaluate(SmoothPenalty.hessian_times, self.smooth, x, direction)
+            product = product + self.smooth.hessian_times(x, direction)
         return self.active(product)
 
     def hessian_diagonal(self, x: Array) -> Array:
-        diagonal = self.boost * self._total(chain_rule.hessian_diagonal, x).ravel()
-        if self.smooth is None:
-            return diagonal
-        return diagonal + evaluate(SmoothPenalty.hessian_diagonal, self.smooth, x)
+        diagonal = self._sum(chain_rule.hessian_diagonal, x)
+        return diagonal if self.smooth is None else diagonal + self.smooth.hessian_diagonal(x)
+
+    def curvature_products(self, x: Array) -> tuple[Callable[[Array], Array], Array]:
+        if self.layout.outputs > STORED_OUTPUTS:
+            return super().curvature_products(x)
+        curvatures = functools.partial(chain_rule.curvatures, self.loss, self.layout.table(x))
+        return Objective.curvature_products(self.replace(rows=self.rows.storing(curvatures)), x)
+
+    def _sum(self, kernel: Callable[..., Array], *vectors: Array) -> Array:
+        bound = Partial(kernel, self.loss, *map(self.layout.table, vectors))
+        return self.boost * self.layout.flat(self.rows.sum(bound, numbers=self.layout.outputs))
+
+    def at(self, lam: float) -> LinearObjective:
+        """With the penalty multiplied by ``lam``."""
+        return self.replace(**Parts(self.smooth, self.nonsmooth).times(lam)._asdict())
+
+    # Parameters that the objective does not decide.
 
     def active(self, values: Array) -> Array:
+        if self.idle is None:
+            return values
+        return values * (1 - self.idle).reshape(*[1] * (values.ndim - 1), -1)
+
+    def fix_gauge(self, hessian: Array, gauge: Array | None) -> Array:
+        """Give curvature to the shift of each column in ``gauge`` over all outputs.
+
+        Such a shift has no slope either, so this changes no step and keeps the matrix invertible.
+        """
+        if gauge is None:
+            return hessian
+        layout, column = self.layout, self.layout.column
+        size = gauge * layout.table(abs(hessian.diagonal())).mean(axis=0) / layout.outputs
         return (
-            values
-            if self.idle is None
-            else values * (1 - self.idle).reshape(*[1] * (values.ndim - 1), -1)
+            hessian + (column[:, None] == column[None]) * size.astype(hessian.dtype)[column][None]
         )
 
-    def _total(self, summand: Any, *vectors: Array, gram: bool = False) -> Any:
-        thetas = (vector.reshape(*self.loss.shape, -1) for vector in vectors)
-        return self.rows.total(Partial(summand, self.loss, *thetas), gram=gram)
+    def gauge_among(self, marked: Array) -> Array | None:
+        """The columns whose shift changes no loss, if only the parameters ``marked`` can move."""
+        return None if self.gauge is None else self.layout.table(marked).all(axis=0)
 
-    @property
-    def row_count(self) -> int:
-        assert isinstance(self.rows, HostRows)
-        return len(self.rows)
+    def centred(self, x: Array) -> Array:
+        """``x`` with what the objective leaves free summing to zero over the outputs."""
+        if self.gauge is None:
+            return x
+        return x - self.layout.spread(self.gauge * self.layout.table(x).mean(axis=0))
 
-    def sample(self, size: int) -> "LinearObjective":
-        """An estimate of this objective from about ``size`` of its rows."""
-        assert isinstance(self.rows, HostRows)
-        if size > 0.7 * len(self.rows):
-            return self
-        rows = self.rows.sample(size)
-        return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
-
-    def chunks(self) -> Iterator[Chunk]:
-        assert isinstance(self.rows, HostRows)
-        return self.rows.chunks()
-
-    def over(self, batch: Batch | None) -> "LinearObjective":
-        return self.replace(rows=None if batch is None else Whole(batch, None))  # type: ignore[arg-type]
-
-    def common_sample(self, size: int) -> "LinearObjective":
-        """A sample without the rare columns, which a few of its rows would send to infinity."""
-        sample, scaling = self.sample(size), self.rows.scaling
-        if self.rare is None:
-            return sample
-        scaling = scaling.replace(inverse_scale=scaling.inverse_scale * ~self.rare)
-        idle = 1 - self.active(1 - idle_parameters(scaling, self.loss))
-        return sample.replace(rows=sample.rows.replace(scaling=scaling), idle=idle)
+    # The sizes against which errors are judged.
 
     def magnitudes(self, x: Array) -> Array:
-        """The intercept is left out: a large one says nothing about the precision needed."""
-        return abs(self.centred(x)) * self._is_slope(x)
+        """The intercept is left out: a large one says nothing about the precision needed.
+
+        A learned parameter is taken to have no units, like a logarithm.
+        """
+        sizes = abs(self.centred(x)) * self.layout.spread(self.layout.is_slope)
+        return namespace(sizes).where(self._is_learned, 1.0, sizes) if self.learned else sizes
+
+    def error_scales(self, x: Array) -> Array:
+        """For each parameter, the size of the user's largest coefficient in that one's units.
+
+        A column in tiny units has a large coefficient even if it barely matters. No scale is below
+        a thousandth of the largest parameter, and that is also the intercept's.
+        """
+        layout, magnitudes = self.layout, self.magnitudes(x)
+        scale, largest = layout.spread(layout.scale), magnitudes.max(axis=-1, keepdims=True) + TINY
+        own = (magnitudes / scale).max(axis=-1, keepdims=True) * scale
+        return np.where(layout.spread(layout.is_slope), np.maximum(own, 1e-3 * largest), largest)
 
     def is_precise(self, x: Array, error: Array) -> bool:
-        """Whether ``error`` is small in the user's units too, where a column in tiny units has a
-        large coefficient even if it barely matters."""
-        scaling = self.rows.scaling
-        slopes, error = (abs(scaling.slopes(self.centred(v))) for v in (x, error))
-        largest = (slopes * scaling.inverse_scale).max(initial=0)
-        size = np.fmax(largest / scaling.inverse_scale, 1e-3 * slopes.max(initial=0))
-        return bool((error <= USER_PRECISION * size).all() or not largest)
+        """Whether ``error`` is within what is promised of the coefficients in the user's units."""
+        slopes = abs(self.centred(error)) * self.layout.spread(self.layout.is_slope)
+        return (
+            not self.magnitudes(x).any() or (slopes <= USER_PRECISION * self.error_scales(x)).all()
+        )
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.sizes[0]
 
     @property
     def greatest_spread(self) -> Array:
-        return greatest_spread(self.sizes)
+        return 1e3 * (1 + self.sizes[1])  # eta has the units of y, or none
 
-    def _is_slope(self, x: Array) -> Array:
-        width, intercept = self.rows.scaling.width, self.rows.scaling.intercept
-        return 1.0 * (np.arange(len(x)) % width < width - intercept)
+    # Parts of the rows.
 
-    def centred(self, x: Array) -> Array:
-        """``x`` with what the objective leaves free summing to zero over the outputs."""
-        if self.gauge is None:
-            return x
-        theta = x.reshape(*self.loss.shape, -1)
-        return (theta - (self.gauge * theta.mean(axis=0))[None]).ravel()
+    @property
+    def row_count(self) -> int:
+        return len(self.rows)
+
+    def sample(self, size: int) -> LinearObjective:
+        """An estimate of this objective from about ``size`` of its rows."""
+        if size > 0.7 * len(self.rows):
+            return self
+        rows = self.rows.sample(size)
+        return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
+
+    def common_sample(self, size: int) -> LinearObjective:
+        """A sample without the rare columns, which a few of its rows would send to infinity."""
+        if self.rare is None:
+            return self.sample(size)
+        return self.sample(size).replace(idle=1 - self.active(1.0 * ~self.layout.spread(self.rare)))
+
+    def chunks(self) -> Iterator[Chunk]:
+        return self.rows.chunks()
+
+    def over(self, batch: Batch | None) -> LinearObjective:
+        return self.replace(rows=None if batch is None else Whole(batch))
+
+    # What is known of its shape.
 
     @property
     def is_regular(self) -> bool:
-        return self.loss.regular and not has_users_terms(self.smooth, self.nonsmooth)
+        return self.loss.regular and not self._has_users_terms
 
     @property
     def is_convex(self) -> bool:
-        return self.loss.convex and not has_users_terms(self.smooth, self.nonsmooth)
+        return self.loss.convex and not self._has_users_terms
+
+    @property
+    def _has_users_terms(self) -> bool:
+        smooth = self.smooth is not None and self.smooth.has_users
+        return smooth or isinstance(self.nonsmooth, UsersProx)
+
+    @property
+    def _is_learned(self) -> Array:
+        return self.layout.output >= self.layout.outputs - self.learned
 
     def may_have_run_off(self, point: Point) -> Array | None:
-        if not self.learned:
-            return None
-        own = (self.loss.shape[0] - self.learned) * self.rows.scaling.width
-        return np.arange(len(point.x)) >= own
+        return self._is_learned if self.learned else None
+
+    def has_vanished(self, point: Point) -> bool:
+        """Whether the loss has gone and its curvature with it, as under separation.
+
+        With learned parameters, the way to infinity need not be a straight line.
+        """
+        if not self.learned or self.resists(point.x):
+            return False
+        if not abs(self.total(point)) < VANISHED * self.mean_weight * len(self.rows):
+            return False
+        near, far = (self._sum(chain_rule.hessian_diagonal, x) for x in (0 * point.x, point.x))
+        return bool(abs(far).max() < 1e6 * VANISHED * abs(near).max())
 
     @property
     def traceable(self) -> bool:
-        return not isinstance(self.rows, HostRows)
+        return self.rows.is_traceable
 
     @property
     def scaled_by_sample(self) -> bool:
-        return not self.traceable
+        return self.has_sampled_scales
 
     @property
     def dense(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlin.autodiff.row_loss import explained_tracing, stage_function
 from jaxlin.autodiff.staging import Staged, stage
-from jaxlin.core.arguments import nan_unless, require_concrete
+from jaxlin.core.arguments import nan_unless
 from jaxlin.core.control import Array, is_traced, namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import static
@@ -18,7 +18,7 @@ from jaxlin.models.terms import L1, L2, Bounds, Custom, GroupL1, Term, Tikhonov
 from jaxlin.objectives.kinks import Groups, Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.shape import Shape
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.smooth_penalty import CoupledTerms, SmoothPenalty
 from jaxlin.objectives.users_prox import UsersProx
 
 
@@ -26,23 +26,23 @@ class Parts(NamedTuple):
     smooth: SmoothPenalty | None
     nonsmooth: Nonsmooth | None
 
-    def times(self, lam: float) -> "Parts":
+    def times(self, lam: float) -> Parts:
         smooth, kinks = self
         return Parts(smooth and smooth.times(lam), kinks and kinks.times(lam))
 
-    def rescaled(self, scale: Array) -> "Parts":
+    def rescaled(self, scale: Array) -> Parts:
         smooth, kinks = self
         return Parts(smooth and smooth.rescaled(scale), kinks and kinks.rescaled(scale))
 
     def centring(self, shape: Shape) -> Array:
         """Marks the columns whose penalty is least when they sum to zero over the outputs."""
         smooth, kinks = self
-        if isinstance(kinks, UsersProx) or (smooth is not None and smooth.users):
+        if isinstance(kinks, UsersProx) or (smooth is not None and smooth.has_users):
             return np.arange(shape.width) >= shape.p
         if not isinstance(kinks, Kinks):
             return np.ones(shape.width, bool)
         centring = kinks.shiftable[: shape.width]
-        coupled = smooth is not None and smooth.matrix is not None
+        coupled = smooth is not None and not smooth.is_ridge
         return (np.arange(shape.width) >= shape.p) | centring.all() if coupled else centring
 
 
@@ -77,8 +77,6 @@ def staged_penalty(
         how = shape, unravel or shape.coef, traced
         with no_mesh():
             value, proximal = _staged_value(term, *how), term.prox and _staged_prox(term, *how)
-        if not traced:
-            require_concrete(f"a value that {term} reads", (value, proximal))
         return _Snapshot(term.strength, None, None, value, proximal)
 
     return Penalty(tuple(map(staged, penalty.terms)))
@@ -101,8 +99,11 @@ def _smooth(penalty: Penalty, shape: Shape, units: Array) -> SmoothPenalty | Non
         own = term.strength * term.matrix * stretch[:, None] * stretch[None]
         matrix = namespace(own).pad(own, (0, width - p)) + (0.0 if matrix is None else matrix)
     users = tuple((term.strength, term.value) for term in penalty.of(_Snapshot) if term.smooth)
-    ridge = shape.spread(penalty.strength(L2, p) * units * units)[:width]
-    return SmoothPenalty(ridge, width, matrix, users, shape.spread(units, 1.0) if users else None)
+    ridge = shape.spread(penalty.strength(L2, p) * units * units)
+    if matrix is None and not users:
+        return SmoothPenalty(ridge)
+    stretch = shape.spread(units, 1.0) if users else None
+    return SmoothPenalty(ridge, CoupledTerms(width, matrix, users, stretch))
 
 
 def _nonsmooth(penalty: Penalty, shape: Shape, units: Array) -> Nonsmooth | None:

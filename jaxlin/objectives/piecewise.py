@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxlin.autodiff.by_row import curvatures_at, slopes_at
 from jaxlin.core.control import TINY, Array
+from jaxlin.data.on_host import HostRows
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.linear import LinearObjective
 
 WALL = 100  # a bound is a hinge this many times steeper than all the rows together, which is exact
 
@@ -24,14 +25,16 @@ class Smooth(NamedTuple):
 
 
 class Piecewise:
-    def __init__(self, objective: Restricted, x: Array) -> None:
-        corners, kinks, weights = objective.corners, objective.nonsmooth, objective.observed.weights
-        assert corners is not None and isinstance(kinks, Kinks)
-        self.objective, self.corners, self.rows = objective, corners, len(objective.observed.y)
-        self.size = self.rows + len(x)
+    def __init__(self, objective: LinearObjective, x: Array) -> None:
+        corners, kinks, rows = objective.corners, objective.nonsmooth, objective.rows
+        assert corners is not None and isinstance(kinks, Kinks) and isinstance(rows, HostRows)
+        assert objective.smooth is not None
+        self.objective, self.corners, self.rows = objective, corners, len(rows)
+        self.penalty, self._data, self._all = objective.smooth, rows, rows.batch()
+        self._y, weights, offset = rows.observed
+        self._kinks, self.size = kinks, self.rows + len(x)
         self._jump = corners.jump if weights is None else corners.jump * weights[corners.row]
         self._plain = np.array_equal(corners.row, np.arange(self.rows))  # saves indexing
-        offset = objective.observed.offset
         self._offset = 0.0 if offset is None else offset
 
         self._left = np.zeros(len(x))
@@ -53,19 +56,18 @@ class Piecewise:
 
     def inside(self, x: Array, margin: float) -> Array:
         """``x`` moved clear of its bounds."""
-        kinks = self.objective.nonsmooth
-        if not isinstance(kinks, Kinks) or kinks.box is None:
+        if self._kinks.box is None:
             return x
-        lower, upper = kinks.box
+        lower, upper = self._kinks.box
         margins = np.minimum(margin / len(x) ** 0.5, (upper - lower) / 4)
         return x.clip(lower + margins, upper - margins)
 
     def lines(self, x: Array) -> Array:
-        return np.append(self.objective.columns.matvec(x), x)
+        return np.append(self._all.design.matvec(x), x)
 
     def rmatvec(self, slopes: Array) -> Array:
         """The gradient in the parameters from slopes along the lines."""
-        return self.objective.columns.rmatvec(slopes[: self.rows]) + slopes[self.rows :]
+        return self._all.design.rmatvec(slopes[: self.rows]) + slopes[self.rows :]
 
     def at_kinks(self, lines: Array) -> Array:
         if not self._plain:
@@ -82,27 +84,26 @@ class Piecewise:
     def smooth(self, lines: Array) -> Smooth:
         objective, x = self.objective, lines[self.rows :]
         eta, beyond = self._clear_of_kinks(lines)
-        values, slopes = map(
-            objective.weighted, slopes_at(objective.loss, eta, objective.observed.y)
-        )
+        values, slopes = map(self._all.weigh, slopes_at(objective.loss, eta, self._y))
         passed = self._jump * beyond
         slopes = slopes - (
             passed if self._plain else np.bincount(self.corners.row, passed, self.rows)
         )
-        penalty, pull = objective.smooth_penalty(x)
-        value = values.sum() + penalty + objective.nonsmooth(x)
-        return Smooth(value, np.append(slopes, pull + self._left))
+        penalty, gradient = self.penalty.value_and_gradient(x)
+        value = values.sum() + penalty + self._kinks(x)
+        return Smooth(value, np.append(slopes, gradient + self._left))
 
     def curvatures(self, lines: Array) -> Array:
         """Of the smooth part of each row. Any that is negative is left out."""
         eta, objective = self._clear_of_kinks(lines)[0], self.objective
-        return objective.weighted(curvatures_at(objective.loss, eta, objective.observed.y)).clip(0)
+        return self._all.weigh(curvatures_at(objective.loss, eta, self._y)).clip(0)
 
     def hessian(self, curvatures: Array, x: Array) -> Array:
         """From a curvature along each line, with the smooth penalty's added."""
-        hessian = self.objective.gram(curvatures[None, None, : self.rows])
+        rows = self._data.replace(curvature=curvatures[None, None, : self.rows])
+        hessian = self.objective.replace(rows=rows).loss_hessian(x)
         np.einsum("ii->i", hessian)[:] += curvatures[self.rows :] + TINY
-        return self.objective.with_penalty(hessian, x)
+        return self.penalty.added_to(hessian, x)
 
     def _clear_of_kinks(self, lines: Array) -> tuple[Array, Array]:
         """The etas, with any on a kink moved just past it, and which kinks they are past."""

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from jaxlin.data.rows import HostRows
 from jaxlin.objectives.linear import LinearObjective
 
 GROWTH = 8  # between one warm-up sample and the next
@@ -16,10 +15,12 @@ class SamplingPlan(NamedTuple):
 
 def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
-    assert isinstance(objective.rows, HostRows)
-    n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.rows.scaling.width
-    outputs = objective.loss.shape[0] if objective.loss.shape else 1
-    size, unevenness = outputs * width, objective.unevenness or 1.0
+    n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.layout.width
+    outputs, size, unevenness = (
+        objective.layout.outputs,
+        objective.layout.size,
+        objective.unevenness,
+    )
     # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.
     row_pass = width + 20 * outputs
     row_hessian = 2 * row_pass + size * (size + width) / (80 if outputs > 1 else 100)

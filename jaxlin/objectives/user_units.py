@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from jaxlin.core.control import Array
-from jaxlin.data.rows import Batch, Chunk
+from jaxlin.data.base import Batch
+from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 
@@ -50,7 +51,7 @@ class UserUnits(Objective):
     def chunks(self) -> Iterator[Chunk]:
         return self.inner.chunks()
 
-    def over(self, batch: Batch | None) -> "UserUnits":
+    def over(self, batch: Batch | None) -> UserUnits:
         return self.replace(inner=self.inner.over(batch))
 
     def magnitudes(self, x: Array) -> Array:

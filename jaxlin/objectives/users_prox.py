@@ -29,7 +29,7 @@ class UsersProx(Nonsmooth):
     """Where the parameters lie among all that the functions take, if some are held at zero."""
     size: int = static(default=0)
 
-    def take(self, entries: Array) -> "UsersProx":
+    def take(self, entries: Array) -> UsersProx:
         taken = {"stretch": self.stretch[entries], "penalised": self.penalised[entries]}
         return self.replace(**taken, entries=entries, size=len(self.stretch))
 
@@ -112,8 +112,8 @@ class UsersProx(Nonsmooth):
         shrinks = self.strength > 0 and not self.feasible(0 * v).any()  # unlike a simplex
         return (self.prox(v, step / INSTANT) == 0) & (self.prox(-v, step / INSTANT) == 0) & shrinks
 
-    def times(self, lam: Array) -> "UsersProx":
+    def times(self, lam: Array) -> UsersProx:
         return self.replace(strength=lam * self.strength)
 
-    def rescaled(self, scale: Array) -> "UsersProx":
+    def rescaled(self, scale: Array) -> UsersProx:
         return self.replace(stretch=self.stretch / scale)

@@ -1,110 +1,158 @@
 """A first pass over a source, and what all hosts then agree that the data are like."""
 
 import functools
+import math
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlin.core.arguments import require_concrete
 from jaxlin.core.control import Array
-from jaxlin.data.rows import Observed
-from jaxlin.data.source import Source, Tally
-from jaxlin.inputs.frames import merged_levels, schema_of
+from jaxlin.data.base import Observed
+from jaxlin.data.columns import SAMPLE_ROWS
+from jaxlin.data.piece import Piece, Tally
+from jaxlin.data.row_keys import RowIds, scrambled
+from jaxlin.data.shards import Shards, is_accelerated
+from jaxlin.data.source import Source
+from jaxlin.inputs.checks import live_rows
+from jaxlin.inputs.frames import Schema, merged_levels, schema_of
 from jaxlin.inputs.labels import pooled_labels
-from jaxlin.models.loss import Loss
+from jaxlin.matrices.moments import rare_columns, robust_centre
 from jaxlin.models.model import Model
-from jaxlin.problems.problem import Given, Problem, assembled
+from jaxlin.problems.on_source import SourceProblem
+from jaxlin.problems.plan import Placement
+from jaxlin.problems.problem import Given, Problem, problem_of
 from jaxlin.problems.target import Target, read_target, require_indices
 
 SAMPLED_ROWS = 2000
 PROBES = 33  # quantiles of y and of the offset, which stand for a host's in probing the loss
 
 
-class Census(NamedTuple):
-    problem: Problem
-    """Its few rows are made up. They have the data's shapes, and targets like the data's."""
-    loss: Loss
-    """As it was declared."""
-    target: Target
-    """Before any separate targets were tied together."""
-    tally: Tally
-    largest: int
-    """The host with the most rows."""
-    codes: Array | None
+def take_census(
+    model: Model, source: Source, data: Given, settings: Any
+) -> tuple[SourceProblem, Target]:
+    """The problem, and its target before any separate ones were tied together.
 
-    def finish(self, observed: Observed) -> Observed:
-        """A source's y and offset, as the loss takes them."""
-        (y, weights, offset), target = observed, self.problem.target
-        if self.codes is not None:
-            y = self.codes[y.astype(np.intp)]
-        elif target.loss.integer and len(y):
-            require_indices("the loss", y, target.loss.shape)
-        if self.codes is None and len(y):
-            target._replace(y=y).require_in_range(self.loss, None)
-        return Observed(y, weights, self.problem.target.read_offset(offset, len(y), weights))
+    ``settings`` are all else that the hosts have to have in common.
+    """
+    hosts = source.hosts
+    _agree_on_levels(source, bool(data.intercept))
+    request = _described(model, (data.intercept, data.standardize, data.jit, settings))
+    _require_same("model and options", hosts.gather(lambda: request))
+    all_reports = hosts.gather(lambda: _report(source))
+    reports = [report for report in all_reports if report is not None]
+    tally = _pooled_tally(reports, bool(data.intercept))
+    target = _target(model, reports, tally.n)
+    made_up = _made_up(model, data, target, tally, reports, source.schema)
+    codes = None if target.coding is None else source.book.codes(target.coding)
 
-    def sample(self, source: Source, size: int) -> Problem:
-        """Some of this host's rows, with their share of the penalty."""
-        X, observed = source.sample(size)
-        y, weights, offset = self.finish(observed)
-        share = (len(y) if weights is None else weights.sum()) / self.tally.weight
-        target, penalty = self.problem.target._replace(y=y), share * self.problem.penalty
-        return self.problem._replace(
-            X=X, target=target, weights=weights, offset=offset, penalty=penalty
-        )
+    def finish(observed: Observed) -> Observed:
+        """The source's y and offset, as the loss takes them."""
+        (y, weights, offset), tied = observed, made_up.target
+        if codes is not None:
+            y = codes[y.astype(np.intp)]
+        elif len(y):
+            if tied.loss.integer:
+                require_indices("the loss", y[live_rows(weights)], tied.loss.shape)
+            tied._replace(y=y).require_in_range(model.loss, weights)
+        return Observed(y, weights, tied.read_offset(offset, len(y), weights))
+
+    positions = np.zeros(len(made_up.X), np.intp)
+    blank = Piece(made_up.X, made_up.observed, RowIds(positions, scrambled(positions)))
+    hosts.gather(lambda: source.settle(finish, blank))
+    weights = [0.0 if report is None else report["tally"][1] for report in all_reports]
+    hosts_by_size = np.argsort(np.negative(weights), kind="stable").tolist()
+    centre, rare = hosts.gather(lambda: _centre_and_rare(source, tally))[hosts_by_size[0]]
+    problem = SourceProblem(
+        **vars(made_up),
+        source=source,
+        placement=_placement(source),
+        tally=tally,
+        is_sparse=any(report["sparse"] for report in reports),
+        density=max(report["density"] for report in reports),
+        centre=np.array(centre),
+        rare=np.array(rare) if np.any(rare) else None,
+        share_at_hand=min(report["share_at_hand"] for report in reports),
+        hosts_by_size=hosts_by_size,
+    )
+    return problem, target
 
 
-def take_census(model: Model, source: Source, data: Given, settings: Any) -> Census:
-    """``settings`` are all else that the hosts have to have in common."""
-    hosts, found = source.hosts, source.hosts.gather(source.levels)
+def _agree_on_levels(source: Source, intercept: bool) -> None:
+    found = [levels for levels in source.hosts.gather(source.levels) if levels != []]
     if any(found):
         _require_same("kind of X", [each and [name for name, *_ in each[1]] for each in found])
         n, columns = merged_levels(found)
-        source.schema = schema_of(columns, n, bool(data.intercept))
+        source.schema = schema_of(columns, n, intercept)
 
-    reports = hosts.gather(
-        lambda: _report(source, (model, data.intercept, data.standardize, settings))
-    )
-    for subject in reports[0]["same"]:
-        _require_same(subject, [report["same"][subject] for report in reports])
+
+def _described(model: Model, settings: Any) -> list[Any]:
+    numbers = (np.asarray(leaf, float).tobytes() for leaf in jax.tree.leaves(model))
+    return [repr(model), repr(settings), zlib.crc32(b"".join(numbers))]
+
+
+def _report(source: Source) -> dict[str, Any] | None:
+    """What the other hosts have to know of this one's rows, if it has any."""
+    tally, sample = source.survey(), source.sample(SAMPLED_ROWS)
+    if tally is None or sample is None:
+        return None
+    return {
+        "tally": tally,
+        "y": _probes(sample.observed.y),
+        "offset": _probes(sample.observed.offset),
+        "shapes": list(sample.observed.map(lambda values: values.shape[1:])),
+        "sparse": source.sparse,
+        "density": sample.X.size / max(math.prod(sample.X.shape), 1),
+        "share_at_hand": source.share_at_hand,
+        **source.book.summary(),
+    }
+
+
+def _pooled_tally(reports: list[dict[str, Any]], intercept: bool) -> Tally:
+    if not reports:
+        raise ValueError(
+            "there are no rows of positive weight, so there is nothing to fit. If a stream should "
+            "have some, check that its function starts afresh at each call"
+        )
     tallies = [Tally(*report["tally"]) for report in reports]
+    _require_same("number of columns", [len(each.mean) for each in tallies])
+    _require_same("shape of a row's y, weight and offset", [each["shapes"] for each in reports])
     tally = functools.reduce(Tally.plus, tallies)
-    tally = tally._replace(mean=np.array(tally.mean), sd=np.array(tally.sd))
-    if not tally.weight:
-        raise ValueError("there are no rows of positive weight, so there is nothing to fit")
-    if not (len(tally.mean) or data.intercept):
+    if not (len(tally.mean) or intercept):
         raise ValueError("X has no columns, so there is nothing to fit")
+    if not np.isfinite(tally.sd).all():
+        raise ValueError("X has values too large to square in float64; rescale its columns")
+    return tally._replace(mean=np.array(tally.mean), sd=np.array(tally.sd))
 
-    target = _target(model, reports, tally.n)
-    require_concrete("the model, or a value that it reads,", (model, target.loss))
-    target.require_in_range(model.loss, None)
+
+def _made_up(
+    model: Model,
+    data: Given,
+    target: Target,
+    tally: Tally,
+    reports: list[dict[str, Any]],
+    schema: Schema,
+) -> Problem:
+    """A problem of a few rows, each at the columns' means."""
     offsets = [row for report in reports for row in report["offset"]]
     offset = np.resize(offsets, (len(target.y), *np.shape(offsets)[1:])) if offsets else None
     X = np.broadcast_to(tally.mean, (len(target.y), len(tally.mean)))
     given = data._replace(X=X, weights=None, offset=offset)
-    problem = assembled(model, given, target, source.schema)
-    problem = problem._replace(target=target.tied())
-    codes = None if target.coding is None else source.book.codes(target.coding)
-    largest = int(np.argmax([each.weight for each in tallies]))
-    census = Census(problem, model.loss, target, tally, largest, codes)
-    hosts.gather(lambda: source.settle(census.finish))
-    return census
+    return problem_of(model, given, target, schema).replace(target=target.tied())
 
 
-def _report(source: Source, request: Any) -> dict[str, Any]:
-    tally, (y, weights, offset) = source.survey(), source.sample(SAMPLED_ROWS)[1]
-    numbers = (np.asarray(leaf, float).tobytes() for leaf in jax.tree.leaves(request))
-    same = {
-        "number of columns": len(tally.mean),
-        "shape of a row's y, weight and offset": [
-            a if a is None else a.shape[1:] for a in (y, weights, offset)
-        ],
-        "model and options": [repr(request[0]), zlib.crc32(b"".join(numbers))],
-    }
-    labels = source.book.summary()
-    return {"tally": tally, "y": _probes(y), "offset": _probes(offset), "same": same, **labels}
+def _centre_and_rare(source: Source, tally: Tally) -> tuple[Array, Array]:
+    sample = source.sample(SAMPLE_ROWS)
+    if sample is None or source.sparse:
+        return tally.mean, np.zeros(0, bool)
+    return robust_centre(sample.X, None, tally.mean), rare_columns(sample.X, tally.sd)
+
+
+def _placement(source: Source) -> Placement:
+    if not isinstance(source, Shards):
+        return Placement.STREAM
+    return Placement.ACCELERATORS if is_accelerated(source.devices) else Placement.DEVICES
 
 
 def _probes(values: Array | None) -> Any:

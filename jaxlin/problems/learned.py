@@ -38,7 +38,7 @@ class Learned(NamedTuple):
         function = _extended if not loss.pure else _cached_extended
         return loss.replace(function=function(loss.function, self), params=None)
 
-    def with_shift(self, loss: RowLoss, y: Array) -> "Learned":
+    def with_shift(self, loss: RowLoss, y: Array) -> Learned:
         """Find out whether the parameters can do the intercept's job."""
         if self.outputs:
             return self

@@ -1,22 +1,35 @@
 """What is to be fitted, once the input has been checked."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxlin.core.control import Array
+from jaxlin.core.record import Record
+from jaxlin.core.threads import side_by_side
+from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_moments
-from jaxlin.data.rows import Observed
-from jaxlin.inputs.checks import live_rows
+from jaxlin.data.in_memory import Execution, rows_in_memory
+from jaxlin.data.on_host import HostRows
+from jaxlin.data.row_keys import RowIds, Scheme
+from jaxlin.inputs.checks import live_rows, require_finite
 from jaxlin.inputs.frames import Schema, column_keys
+from jaxlin.inputs.labels import numbered
 from jaxlin.inputs.linear_predictor import product
 from jaxlin.inputs.series import column_names, require_aligned, require_same_columns
 from jaxlin.inputs.sparse import Sparse
-from jaxlin.matrices.moments import Moments
-from jaxlin.matrices.tiles import Tiles
+from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.dependence import panels, triangular_factor
+from jaxlin.matrices.gathered import Gathered
+from jaxlin.matrices.moments import Moments, robust_centre
+from jaxlin.matrices.selected import Selected
+from jaxlin.matrices.sparse_gathered import SparseGathered
 from jaxlin.models.model import Model, Penalty
 from jaxlin.models.terms import Custom, GroupL1
 from jaxlin.objectives.shape import Shape
+from jaxlin.problems import plan
+from jaxlin.problems.plan import Placement, Summary
 from jaxlin.problems.target import Target
 
 
@@ -29,6 +42,8 @@ class Given(NamedTuple):
     offset: Any
     intercept: bool
     standardize: bool
+    jit: bool | None = None
+    mesh: Any = None
     dense_for: str | None = None
     """What has been asked for that needs a dense X."""
 
@@ -39,7 +54,9 @@ class Given(NamedTuple):
             require_same_columns("y", column_names(self.y), "offset", self.offset)
 
 
-class Problem(NamedTuple):
+class Problem(Record):
+    """A model and checked data. These are in memory; ``SourceProblem`` is for any others."""
+
     X: Any
     """An array or a :class:`Sparse`."""
     target: Target
@@ -50,6 +67,7 @@ class Problem(NamedTuple):
     standardize: bool
     start: Array | None = None
     """One row for each output or target: its coefficients, then its intercept."""
+    jit: bool | None = None
 
     @property
     def shape(self) -> Shape:
@@ -72,27 +90,130 @@ class Problem(NamedTuple):
     def sparse(self) -> bool:
         return isinstance(self.X, Sparse)
 
+    @property
+    def summary(self) -> Summary:
+        return Summary(len(self.X), self.shape, self.X.size, self.sparse)
+
+    @property
+    def weight(self) -> float:
+        """Of all the rows together."""
+        return len(self.X) if self.weights is None else self.weights.sum()
+
+    @property
+    def unevenness(self) -> float:
+        """How many rows of these weights carry the information of one row of equal weights."""
+        if self.weights is None:
+            return 1.0
+        shares = self.weights / self.weight
+        return len(shares) * (shares @ shares)
+
     def moments(self, *, exact: bool) -> Moments:
         if self.sparse:
             return Moments(*self.X.moments(self.weights))
-        return column_moments(Tiles(self.X, compact=False), self.weights, exact=exact)
+        execution = plan.pass_execution(self.summary, self.jit)
+        return column_moments(self.X, self.weights, execution, exact=exact)
+
+    def robust_moments(self) -> Moments:
+        """For scaling the columns, with a centre that no wild entry has dragged away."""
+        moments = self.moments(exact=self.standardize)
+        if not self.intercept:
+            return moments
+        return moments._replace(mean=robust_centre(self.X, self.weights, moments.mean))
+
+    def rows(self, observed: Observed, scaling: Scaling, execution: Execution) -> Data:
+        """All the columns, for an objective to sum over."""
+        return rows_in_memory(self.X, observed, scaling, execution)
+
+    def columns(self) -> Selected:
+        """From which :meth:`holding` selects."""
+        storage: Any = SparseGathered if self.sparse else Gathered
+        return storage(self.X, self.weights, self.intercept, self.shape.learned > 0)
+
+    def holding(self, columns: Selected, wanted: Array) -> Data:
+        """The columns marked, and perhaps others: ``columns.held`` then says which."""
+        design = columns.hold(wanted)
+        return HostRows(design, self.observed.map(lambda values: values[columns.rows]), self.live)
+
+    def triangular_factor(self, centre: Array, scale: Array) -> Array:
+        """R in the QR factorisation of the weighted, scaled columns, after any column of ones."""
+        require_finite("X", self.X, self.weights)
+        return triangular_factor(self.X, self.weights, centre, scale, self.intercept)
+
+    def rotated(self, centre: Array, scale: Array, basis: Array) -> Self:
+        """With these combinations of the scaled columns in place of X."""
+        rotated = np.empty((len(self.X), basis.shape[1]))
+        for rows, panel in panels(self.X, self.weights, centre, scale):
+            np.matmul(panel, basis, out=rotated[rows])
+        return self.replace(X=rotated)
+
+    def weighted(self, scheme: Scheme) -> Self:
+        """With the weights of folds or draws, good for :meth:`rows` alone."""
+        multipliers = scheme(RowIds(np.arange(len(self.X))))
+        return self.replace(weights=self.observed.times(multipliers).weights)
+
+    def reweighted(self, scheme: Scheme) -> Self:
+        """The problem of one fold or draw. X is not copied for it."""
+        return self.weighted(scheme)
+
+    @property
+    def in_memory(self) -> bool:
+        return self.summary.placement is Placement.MEMORY
+
+    @property
+    def rows_at_once(self) -> int:
+        """The most rows that are at hand together."""
+        return len(self.X)
+
+    def outline(self) -> Problem | None:
+        """A problem with every row's y and weight, if this process has all those in memory."""
+        return self
+
+    def numbered(self, name: str, labels: Any) -> Array:
+        """A label for each row as 0, 1 and so on, or -1 in a row of weight zero."""
+        numbers = np.full(len(self.X), -1)
+        numbers[self.live] = numbered(name, labels, len(self.X), self.live)[1]
+        return numbers
+
+    def draw_by_keys(self) -> None:
+        """Prepare for schemes that read the rows' keys, as is needed without an outline."""
+        raise NotImplementedError
+
+    def on_samples[T](self, function: Callable[[Problem], T], size: int | None) -> list[T]:
+        """``function`` of a problem in memory that is like this one: here, of this one itself.
+
+        For a source it is a sample of at most ``size`` rows from each host, the largest host first.
+        """
+        return [function(self)]
+
+    def gather[T](self, work: Callable[[], T]) -> list[T]:
+        """Every host's ``work()``."""
+        return [work()]
+
+    def sum_over_hosts(self, values: Array) -> Array:
+        return values
+
+    def map[T](
+        self, function: Callable[[Any], T], jobs: Iterable[Any], *, threads: bool = False
+    ) -> Iterable[T]:
+        """``map`` for jobs that each read the rows, such as the fits to folds."""
+        return side_by_side(function, jobs) if threads else map(function, jobs)
 
     def etas(self, coef: Array, intercept: Array) -> Array:
         """A column for each row of ``coef``, with the offset."""
         eta = product(self.X, coef.T) + intercept
         return eta if self.offset is None else eta + self.offset.reshape(len(eta), -1)
 
-    def on_rows(self, rows: Array) -> "Problem":
+    def on_rows(self, rows: Array) -> Problem:
         y, weights, offset = self.observed.map(lambda values: values[rows])
-        return self._replace(
+        return self.replace(
             X=self.X[rows], target=self.target._replace(y=y), weights=weights, offset=offset
         )
 
-    def each_target(self) -> list["Problem"]:
+    def each_target(self) -> list[Problem]:
         if not self.target.separate:
             return [self]
         return [
-            self._replace(
+            self.replace(
                 target=Target(self.target.loss, np.ascontiguousarray(y)),
                 offset=None if self.offset is None else self.offset[:, k],
                 start=None if self.start is None else self.start[[k]],
@@ -101,14 +222,26 @@ class Problem(NamedTuple):
         ]
 
 
-def assembled(model: Model, data: Given, target: Target, schema: Schema) -> Problem:
+def problem_of(model: Model, data: Given, target: Target, schema: Schema) -> Problem:
     """From data whose X and weights are checked, and their target."""
-    X, _, weights, offset, intercept, standardize, _ = data
+    X, _, weights, offset, intercept, standardize, jit, *_ = data
     for name, flag in ("intercept", intercept), ("standardize", standardize):
         if flag not in (True, False):
             raise TypeError(f"{name} must be True or False, not {flag!r}")
+    if jit not in (True, False, None):
+        raise TypeError(f"jit must be True, False or None, not {jit!r}")
     offset = target.read_offset(offset, len(X), weights)
     intercept = intercept or (target.learned is not None and target.learned.shift is not None)
     tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
     penalty = model.penalty.on_columns(column_keys(schema, X.shape[1]))
-    return Problem(X, tied, weights, offset, penalty, bool(intercept), bool(standardize))
+    return Problem(
+        X,
+        tied,
+        weights,
+        offset,
+        penalty,
+        bool(intercept),
+        bool(standardize),
+        None,
+        jit if jit is None else bool(jit),
+    )

@@ -72,7 +72,7 @@ class Target(NamedTuple):
             f"0; {sizes[0]}, and {sizes[1]}"
         )
 
-    def tied(self) -> "Target":
+    def tied(self) -> Target:
         """Separate targets as the outputs of one, for a penalty that sees them all."""
         if not self.separate:
             return self

@@ -10,6 +10,7 @@ from jaxlin.models.loss import Loss
 from jaxlin.models.terms import L1, L2, Bounds, Custom, GroupL1, Term, Tikhonov
 from jaxlin.results.values import encoded
 from jaxlin.solvers.gradient import GradientDescent, ProximalGradient
+from jaxlin.solvers.homotopy import Homotopy
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.lbfgs import LBFGS
 from jaxlin.solvers.newton import Newton, ProximalNewton
@@ -28,13 +29,13 @@ TERMS = {term.name: term for term in (L1, L2, GroupL1, Bounds, Tikhonov)}
 SOLVERS = {
     solver.__name__: solver
     for solver in (
-        *(Newton, ProximalNewton, SampledNewton, InteriorPoint),
+        *(Newton, ProximalNewton, SampledNewton, InteriorPoint, Homotopy),
         *(GradientDescent, ProximalGradient, LBFGS, Optax),
     )
 }
 
 
-def contents_of(fit: "Fit") -> dict[str, Any]:
+def contents_of(fit: Fit) -> dict[str, Any]:
     loss, response = fit.model.loss, fit.response
     coding, learned, solver = response.coding, response.learned, fit.solver.described
     penalty = fit.model.penalty.on_columns(column_keys(fit.schema, len(fit.coef)))
@@ -86,7 +87,7 @@ def _term_contents(term: Term) -> dict[str, Any]:
     return {"name": term.name, **fields}
 
 
-def _result_contents(fit: "Fit") -> dict[str, Any]:
+def _result_contents(fit: Fit) -> dict[str, Any]:
     return {
         "coef": np.asarray(fit.coef, float),
         "intercept": np.asarray(fit.intercept, float),

@@ -1,7 +1,7 @@
 """What ``fit`` and ``minimize`` return."""
 
 import os
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -79,9 +79,6 @@ class Outcome(Record):
         )
 
 
-R = TypeVar("R", bound=Outcome)
-
-
 class Minimum(Outcome):
     """The result of :func:`minimize`."""
 
@@ -118,7 +115,7 @@ class Fit(Outcome):
         model: Model,
         schema: Schema,
         response: Response,
-    ) -> "Fit":
+    ) -> Fit:
         """From a row of ``coef`` and an intercept for each output, target or learned parameter."""
         if (learned := target.learned) is not None:
             intercept, own = learned.settled(intercept), slice(learned.first)
@@ -233,7 +230,7 @@ class Fit(Outcome):
         return lines
 
 
-def with_minima(results: list[R], places: list[Any]) -> R:
+def with_minima[R: Outcome](results: list[R], places: list[Any]) -> R:
     """The best of the results from several starts, holding the distinct minima among them."""
     best, counts = distinct_minima(
         [r.objective for r in results], [r.status for r in results], places

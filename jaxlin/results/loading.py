@@ -55,7 +55,7 @@ def load(path: str | os.PathLike[str], model: ModelLike | None = None) -> Fit:
                 raise ValueError(f"its format is {header['format']!r}")
             if (version := header["version"]) <= VERSION:
                 return fit_from(upgraded(json.loads(text, object_hook=restored)), given)
-    except (WrongModel, ImportError):
+    except WrongModel, ImportError:
         raise
     except Exception as error:  # damage can show itself at any step
         raise ValueError(

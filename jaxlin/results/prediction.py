@@ -53,7 +53,7 @@ class Response(Record):
     """Whether the predicted class is that of least loss even if the loss is not a likelihood."""
 
     @staticmethod
-    def of(loss: Loss, target: Target, has_offset: bool) -> "Response":
+    def of(loss: Loss, target: Target, has_offset: bool) -> Response:
         y_shape = () if target.separate else target.y.shape[1:]
         response = Response(loss, target.loss, target.coding, None, target.learned, y_shape)
         return response.replace(has_offset=has_offset)._snapshot(target.loss, traced=False)
@@ -69,12 +69,12 @@ class Response(Record):
             outputs = self.loss.shape if self.learned is None else self.learned.outputs
             require_offset_for_each(placeholder(offset), outputs)
 
-    def restaged(self, *, traced: bool) -> "Response":
+    def restaged(self, *, traced: bool) -> Response:
         """With a new snapshot, in float64 or if ``traced`` in the caller's precision."""
         loss = self.declared if self.learned is None else self.learned.extended(self.declared)
         return self._snapshot(row_loss(loss, self.loss.shape, self.y_shape, traced), traced)
 
-    def suiting(self, eta: Array) -> "Response":
+    def suiting(self, eta: Array) -> Response:
         """Restaged, if ``eta`` is in another precision."""
         if self.x64 == (eta.dtype == np.float64):
             return self
@@ -103,7 +103,7 @@ class Response(Record):
             blank.pop(cached, None)
         return _unpickled, (blank, jax.tree.leaves((own.loss, own.mean)), signature)
 
-    def _snapshot(self, row: RowLoss, traced: bool) -> "Response":
+    def _snapshot(self, row: RowLoss, traced: bool) -> Response:
         function, learned = self.declared.mean, self.learned
 
         def mean(eta: Array) -> Array:

@@ -22,7 +22,7 @@ class Tabular(Record):
         title, head, rows, notes = self._table()
         left, *widths = (max(map(len, column)) for column in zip(head, *rows, strict=True))
         lines = [
-            "  ".join([name.ljust(left), *map(str.rjust, cells, widths)]).rstrip()
+            "  ".join([name.ljust(left), *map(str.rjust, cells, widths, strict=True)]).rstrip()
             for name, *cells in [head, *rows]
         ]
         return "\n".join([title, *lines, *notes])

@@ -64,7 +64,7 @@ def fit_by_convex_models(
     value, size, log = objective(x), 0.0, list[tuple[float, float, float]]()
     while True:
         target = Target(CONVEX_MODEL, _model_at(loss, y, corners, etas(x)))
-        model = solve(problem._replace(target=target, start=None))
+        model = solve(problem.replace(target=target, start=None))
         end = np.append(model.coef, model.intercept)[: shape.width]
         gain = penalty(x) - model.solution.objective
         optimality = max(0.0, GAP_WEIGHT * gain / abs(value)) if value else 0.0

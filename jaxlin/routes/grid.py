@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.selection import Selection
+from jaxlin.core.control import Array
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.penalty_parts import Parts
-from jaxlin.objectives.restricted import DENSE_PARAMETERS
-from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.objectives.rows_at import RowsAt, sum_over_rows
+from jaxlin.problems.plan import FACTORISED_IN_USE
 from jaxlin.routes.working_sets import WorkingSetFit, empty_fit, exact_method, solve_on_working_sets
 
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2  # of the weakest strength to the strongest
@@ -33,7 +33,7 @@ def _emptying_strength(selection: Selection, empty: WorkingSetFit) -> float | No
     then a fixed point. Aitken's extrapolation finds it.
     """
     top = _threshold(selection, empty)
-    for _ in range(MAX_REFITS * selection.shrinks_others):
+    for _ in range(MAX_REFITS if selection.shrinks_others else 0):
         second = top and _threshold(selection, empty_fit(selection, top))
         third = second and _threshold(selection, empty_fit(selection, second))
         if not (top and second and third) or abs(third - second) <= 1e-12 * second:
@@ -85,10 +85,10 @@ def _threshold(selection: Selection, empty: WorkingSetFit) -> float | None:
         return 1.0  # every strength empties the model
     if plain and (smooth is None or (smooth.is_ridge and not selection.rest.any())):
         return float(guess)
-    pull = 0.0 if smooth is None else evaluate(SmoothPenalty.value_and_gradient, smooth, x)[1]
+    shrinking = 0.0 if smooth is None else smooth.value_and_gradient(x)[1]
 
     def empties(lam: float) -> bool:
-        return not kinks.times(lam).residual(x, gradient + lam * pull)[penalised].any()
+        return not kinks.times(lam).residual(x, gradient + lam * shrinking)[penalised].any()
 
     low, high = 1e-30 * abs(gradient).max(), 1e30 * abs(gradient).max()
     if not empties(high):
@@ -102,33 +102,28 @@ def _threshold(selection: Selection, empty: WorkingSetFit) -> float | None:
 def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
     """From where the penalty's curvature swamps the loss's to where it hardly counts."""
     problem, shape, smooth = selection.problem, selection.shape, selection.parts.smooth
-    bare = Selection(problem, Parts(None, Kinks(shape.spread(1.0))), bool(selection.corners))
+    bare = Selection(problem, selection.plan, Parts(None, Kinks(shape.spread(1.0))))
     found, gradients = empty_fit(bare, 1.0)
-    entries, objective = bare.restrict(bare.always)
-    rows = objective.curvatures(bare.inward(found.x, entries, objective)[0])
-    rows = rows[: len(rows) - shape.learned, : len(rows) - shape.learned]
-    curvature = abs(np.einsum("kkn->", rows)) / len(rows)
-    if (corners := bare.corners) is not None:  # a kink curves as if spread over the rows' scatter
-        jumps = corners.jump * objective.weighted(np.ones(rows.shape[-1]))[corners.row]
-        eta = objective.eta(bare.inward(found.x, entries, objective))[0, 0, corners.row]
-        curvature += jumps.sum() ** 2 / (jumps @ abs(eta - corners.place)) / 2
+    curvature = _curvature_in_eta(bare, found.x)
     if not 0 < curvature < np.inf:
-        curvature = len(problem.X) if problem.weights is None else problem.weights.sum()
+        curvature = problem.weight
     mean, sd, _ = problem.moments(exact=False)
     spread = np.sqrt(curvature) * (sd if shape.intercept else np.hypot(mean, sd))
 
     unit, weights = shape.spread(np.where(spread > 0, 1 / spread, 0.0)), np.zeros(1)
-    if smooth is not None and (smooth.is_ridge or shape.size > DENSE_PARAMETERS):
-        weights = evaluate(SmoothPenalty.hessian_diagonal, smooth, unit) * unit**2
+    if smooth is not None and (smooth.is_ridge or shape.size > FACTORISED_IN_USE):
+        weights = smooth.hessian_diagonal(unit) * unit**2
     elif smooth is not None:
-        hessian = evaluate(SmoothPenalty.hessian, smooth, unit) * np.outer(unit, unit)
+        hessian = smooth.hessian(unit) * np.outer(unit, unit)
         weights = np.linalg.eigvalsh(np.nan_to_num(hessian))
         weights = weights[weights > 1e-13 * weights.max()]
     if (weights := weights[weights > 0]).size:
         # At 1 / weights, the penalty's curvature along a column or an eigenvector is the loss's.
         if tall:
             return SWAMPING / weights.min(), TALL_RATIO / weights.max()
-        directions = min(len(weights), rows.shape[-1] * len(rows))  # that share the curvature
+        directions = min(
+            len(weights), selection.n * (shape.rows - shape.learned)
+        )  # that share the curvature
         typical = (1 / weights).sum() / directions
         top, bottom = max(typical, 1 / weights.min()), min(typical, np.median(1 / weights))
         return SWAMPING * top, bottom / SWAMPING
@@ -141,3 +136,20 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
         )
     slope = abs(np.asarray(gradients)).max() or 1.0
     return 1e2 * slope, TALL_RATIO * slope
+
+
+def _curvature_in_eta(selection: Selection, x: Array) -> float:
+    """The sum over the rows for a typical output, in the empty model ``x``."""
+    entries, objective = selection.restrict(selection.always)
+    (x,), own = selection.inward(x, entries, objective), selection.shape.rows - objective.learned
+    trace = sum_over_rows(
+        objective, x, lambda rows: np.einsum("kkn->", rows.curvatures[:own, :own])
+    )
+    curvature = abs(trace) / own
+    if (corners := selection.corners) is None:
+        return curvature
+    rows = RowsAt(objective, x)  # a kink curves as if it were spread over the rows' scatter
+    jumps = corners.jump * rows.weights[corners.row]
+    return (
+        curvature + jumps.sum() ** 2 / (jumps @ abs(rows.eta[0, corners.row] - corners.place)) / 2
+    )

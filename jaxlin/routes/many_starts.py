@@ -1,6 +1,6 @@
 """Starts for a loss that is not convex."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,15 +10,19 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.inputs.checks import all_finite, live_rows
-from jaxlin.matrices.moments import exact_moments
+from jaxlin.inputs.linear_predictor import product
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Penalty
+from jaxlin.problems.plan import Placement, starts_robustly
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
-from jaxlin.routes.run import Answer, solve_problem
+from jaxlin.routes.answer import Answer
+from jaxlin.routes.run import solve_problem
+from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
 ROUGHLY = Request(tol=1e4, max_iter=30, history=False, progress=False)  # to 0.1% of the objective
+FOR_A_START = Request(tol=1e-3, max_iter=40, history=False, progress=False)
 ROWS_A_COLUMN = 200  # enough for a start
 MAX_COLUMNS = 2000  # with more, the start is only the median
 SPREADS = 1.0, 3.0, 0.3  # the sizes of random moves, in turn
@@ -49,6 +53,29 @@ def needs_robust_start(problem: Problem) -> bool:
     return target.learned is None or not curves_upwards(target.loss, y)
 
 
+def default_start(problem: Problem, named: Solver | None) -> Array | None:
+    """None stands for zero. Rows that are not in memory start from a fit to a sample of them."""
+    if not starts_robustly(named):
+        return None
+    if problem.in_memory:
+        return robust_start(problem)
+    saves_passes = named is None and problem.summary.placement is Placement.STREAM
+    if not (saves_passes or problem.shape.learned or needs_robust_start(problem)):
+        return None
+
+    def fitted(sample: Problem) -> Array | None:
+        start = robust_start(sample)
+        rough = solve_problem(sample.replace(start=start), None, FOR_A_START)
+        return rough.coefficients if rough.worst.solution.status is Status.CONVERGED else start
+
+    starts = problem.on_samples(fitted, None if saves_passes else _rows_for_a_start(problem))
+    return next((np.array(start) for start in starts if start is not None), None)
+
+
+def _rows_for_a_start(problem: Problem) -> int:
+    return max(5000, ROWS_A_COLUMN * problem.shape.p)
+
+
 def robust_start(problem: Problem) -> Array | None:
     """The fit of least absolute deviations to the etas at which each row's own loss is least.
 
@@ -57,9 +84,9 @@ def robust_start(problem: Problem) -> Array | None:
     if not needs_robust_start(problem):
         return None
     p = problem.shape.p
-    rows = _sample(problem, max(5000, ROWS_A_COLUMN * p))
+    rows = _sample(problem, _rows_for_a_start(problem))
     columns = np.arange(p if 2 * p < len(rows) and p <= MAX_COLUMNS else 0)
-    sample = problem._replace(X=problem.X[:, : len(columns)]).on_rows(rows)
+    sample = problem.replace(X=problem.X[:, : len(columns)]).on_rows(rows)
     if not (len(columns) or problem.intercept) or not all_finite(sample.X):
         return None  # the fit itself names an entry that is not finite
     start = np.zeros((problem.target.rows, p + 1))
@@ -74,6 +101,7 @@ def robust_start(problem: Problem) -> Array | None:
             Penalty(),
             problem.intercept,
             False,
+            jit=problem.jit,
         )
         answer = solve_problem(
             deviations.on_rows(np.flatnonzero(~np.isnan(centres))), None, ROUGHLY
@@ -84,7 +112,9 @@ def robust_start(problem: Problem) -> Array | None:
     if problem.shape.learned:  # a scale, say, is fitted to those residuals
         eta, none = sample.etas(start[:, columns], start[:, -1]), sample.X[:, :0]
         alone = solve_problem(
-            Problem(none, sample.target, sample.weights, eta, Penalty(), False, False),
+            Problem(
+                none, sample.target, sample.weights, eta, Penalty(), False, False, jit=problem.jit
+            ),
             None,
             ROUGHLY,
         )
@@ -107,42 +137,58 @@ def _best_etas(problem: Problem) -> Array:
     return np.ascontiguousarray(best.T)
 
 
-class Scatter:
-    """Random starts round a first answer, and a way to tell answers apart, in units of eta."""
+def from_more_starts(
+    problem: Problem, named: Solver | None, request: Request, first: Answer, count: int, seed: int
+) -> tuple[list[Answer], list[Array]]:
+    """``first`` and the answers from random starts, with places by which to tell them apart."""
+    size = max(1000, 2 * min(problem.shape.p, MAX_COLUMNS))
 
-    def __init__(self, problem: Problem, first: Answer) -> None:
-        self._problem, self._first = problem, np.column_stack([first.coef, first.intercept])
-        if first.worst.solution.status is not Status.CONVERGED:  # it may have run off for good
-            self._first = np.zeros_like(self._first) if problem.start is None else problem.start
-        self._rows = _sample(problem, max(1000, 2 * problem.shape.p))
-        self._X = np.column_stack([problem.X[self._rows].astype(float), np.ones(len(self._rows))])
+    def on_sample(function: Callable[[Problem], list[Array]]) -> list[Array]:
+        def on_rows(own: Problem) -> list[Array]:
+            return function(own.on_rows(_sample(own, size)).replace(start=problem.start))
 
-    def place(self, answer: Answer) -> Array:
-        """Its etas. The minimisers of a convex loss with kinks, which may be many, count as one."""
-        eta = np.column_stack([answer.coef, answer.intercept]) @ self._X.T
-        return 0 * eta if answer.solver.finds_kinks and self._problem.target.loss.convex else eta
+        return list(map(np.array, problem.on_samples(on_rows, size)[0]))
 
-    def starts(self, count: int, seed: int) -> Iterator[Array]:
-        """For a loss of residuals, every other one passes exactly through a few random rows."""
-        problem, first, X, rng = self._problem, self._first, self._X, np.random.default_rng(seed)
-        mean, sd, _ = exact_moments(X[:, :-1], slice(None), None)
-        sd = np.where(sd > 0, sd if problem.intercept else np.hypot(mean, sd), np.inf)
-        spread = (first @ X.T).std(axis=1)
-        y = np.full(len(X), np.nan)
-        if needs_robust_start(problem):
-            y = _best_etas(problem.on_rows(self._rows))[0]
-        if len(known := np.flatnonzero(~np.isnan(y))):
-            spread[0] = max(spread[0], y[known].std())
-        else:
-            spread = np.maximum(spread, 1.0)
-        spread[problem.target.rows - problem.shape.learned :] = 1.0
-        width = X.shape[1] - (not problem.intercept)
-        for k in range(count):
-            move = SPREADS[k % 3] * spread[:, None] * rng.normal(size=first.shape)
-            move[:, :-1] /= sd * np.sqrt(len(sd))
-            move[:, -1] -= move[:, :-1] @ mean
-            start = first + move
-            if k % 2 == 0 and width < len(known):
-                rows = rng.choice(known, width, replace=False)
-                start[0, :width] = np.linalg.lstsq(X[rows, :width], y[rows], rcond=None)[0]
-            yield start
+    def solve(start: Array) -> Answer:
+        return solve_problem(problem.replace(start=start), named, request).without_data()
+
+    starts = on_sample(lambda sample: list(_random_starts(sample, first, count, seed)))
+    answers = [first, *problem.map(solve, starts)]
+    return answers, on_sample(lambda sample: [_place(sample, answer) for answer in answers])
+
+
+def _place(sample: Problem, answer: Answer) -> Array:
+    """Its etas. The minimisers of a convex loss with kinks, which may be many, count as one."""
+    eta = product(sample.X, answer.coef.T) + answer.intercept
+    return 0 * eta if answer.solver.finds_kinks and sample.target.loss.convex else eta
+
+
+def _random_starts(sample: Problem, first: Answer, count: int, seed: int) -> Iterator[Array]:
+    """Random moves from a first answer, of about the size of its etas.
+
+    For a loss of residuals, every other start passes exactly through a few random rows instead.
+    """
+    centre, rng, shape = first.coefficients, np.random.default_rng(seed), sample.shape
+    if first.worst.solution.status is not Status.CONVERGED:  # it may have run off for good
+        centre = np.zeros_like(centre) if sample.start is None else sample.start
+    mean, sd, _ = sample.replace(weights=None).moments(exact=True)
+    sd = np.where(sd > 0, sd if sample.intercept else np.hypot(mean, sd), np.inf)
+    spread = product(sample.X, centre[:, :-1].T).std(axis=0)
+    y = _best_etas(sample)[0] if needs_robust_start(sample) else np.full(len(sample.X), np.nan)
+    if len(known := np.flatnonzero(~np.isnan(y))):
+        spread[0] = max(spread[0], y[known].std())
+    else:
+        spread = np.maximum(spread, 1.0)
+    spread[sample.target.rows - shape.learned :] = 1.0
+    width = shape.p + sample.intercept
+    for k in range(count):
+        move = SPREADS[k % 3] * spread[:, None] * rng.normal(size=centre.shape)
+        move[:, :-1] /= sd * np.sqrt(len(sd))
+        move[:, -1] -= move[:, :-1] @ mean
+        start = centre + move
+        if k % 2 == 0 and width < len(known) and shape.p <= MAX_COLUMNS:
+            rows = rng.choice(known, width, replace=False)
+            X = sample.X.csr[rows].toarray() if sample.sparse else sample.X[rows]
+            design = np.column_stack([X, np.ones(width)])[:, :width]
+            start[0, :width] = np.linalg.lstsq(design, y[rows], rcond=None)[0]
+        yield start

@@ -23,20 +23,33 @@ def fit_together(
     Returns the targets that this solves, which for a quadratic loss is all of them.
     """
     count = target.y.shape[1]
-    if design.parts.nonsmooth or not design.dense or options.history or not options.max_iter:
+    if (
+        design.parts.nonsmooth
+        or not design.plan.factorised
+        or options.history
+        or not options.max_iter
+    ):
         return {}
     first = design.objective(target.loss, target.y[:, 0], None if offset is None else offset[:, 0])
     every = design.objective(target.loss.for_each(count), target.y, offset)
-    zeros = np.zeros((count, first.rows.scaling.width))
+    zeros = np.zeros((count, first.layout.width))
+
+    def evaluate_each(x: Array) -> tuple[Array, Array]:
+        values, gradients = every.loss_and_table(x.ravel())
+        if first.smooth is None:
+            return values, gradients
+        penalties, slopes = zip(*map(first.smooth.value_and_gradient, x), strict=True)
+        return values + penalties, gradients + slopes
+
     hessian = UpdatedHessian(first.hessian(zeros[0]))
-    values, start = every.evaluate_each(zeros)
+    values, start = evaluate_each(zeros)
     curvature = Secant(first, Point(zeros[0], values[0], start[0]), hessian)
     steps = [curvature.solve(-gradient) for gradient in start]
     if not steps[0].pivot > ILL_CONDITIONED:
         return {}
 
     solved, x = {}, np.array([step.step for step in steps])
-    for k, point in enumerate(map(Point, x, *every.evaluate_each(x))):
+    for k, point in enumerate(map(Point, x, *evaluate_each(x), strict=True)):
         if abs(point.gradient).max() <= EXACT * abs(start[k]).max():
             newton = newton_step(first, point, Secant(first, point, hessian))
             known = newton.optimality == 0 or newton.decrement < PREDICTABLE * abs(point.value)

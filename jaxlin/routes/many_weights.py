@@ -4,7 +4,7 @@ Each pass serves every fit with matrix products. There is no line search, so a f
 not shrink fast is handed back, to be solved alone.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,21 +16,23 @@ from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.core.compiled import call
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
-from jaxlin.data.columns import column_sums
-from jaxlin.data.rows import Batch, Rows
-from jaxlin.matrices.block import Scaling
-from jaxlin.matrices.tiles import COMPACT_ELEMENTS, Tiles
+from jaxlin.data.base import Batch, Data, Kernel
+from jaxlin.data.columns import column_sums, shift_and_spread
+from jaxlin.data.in_memory import Execution
+from jaxlin.data.row_keys import Scheme
+from jaxlin.matrices.block import Block
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.penalty_parts import penalty_parts, staged_penalty
+from jaxlin.problems.plan import Plan, fits_one_tile
 from jaxlin.problems.problem import Problem
+from jaxlin.routes.answer import Answer
 from jaxlin.routes.one_target import ILL_CONDITIONED
-from jaxlin.routes.run import Answer
+from jaxlin.solvers.solve import Options
 from jaxlin.steps.cholesky import ROUGH_PIVOT
 from jaxlin.steps.curvature import curvature_at
 from jaxlin.steps.newton_step import NewtonStep, newton_step
 
-MAX_PARAMETERS = 128  # with more, a Hessian at each step costs more than fitting alone
 LANES = 32, 256  # for a few fits, and for many
 FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is as good as a new one
 WEIGHT_ELEMENTS = 2**23  # of one batch
@@ -38,15 +40,14 @@ MAX_STEPS = 10
 SLOW = 0.5  # steps that shrink by less than this factor are far from Newton's fast convergence
 
 
-class _Summed(Record):
+class _Summed(Data):
     """Rows whose sums at one point are known already."""
 
-    scaling: Scaling
     value: Array
     gradient: Array
     blocks: Array
 
-    def total(self, summand: Any, *, gram: bool = False) -> Any:
+    def sum(self, kernel: Kernel, *, gram: bool = False, numbers: int = 1) -> Any:
         return self.blocks if gram else (self.value, self.gradient)
 
 
@@ -62,9 +63,8 @@ class _Pass(Record):
         def one(theta: Array, weights: Array) -> tuple[Array, Array, Array]:
             own = _weighted(batch, weights)
             value, gradient = chain_rule.value_and_gradient(self.loss, theta, own)
-            blocks = self.dtype and chain_rule.hessian_blocks(
-                self.loss, theta, own, self.dtype, fits
-            )
+            own = own._replace(design=cast(Block, own.design).replace(live=own.live, fits=fits))
+            blocks = self.dtype and chain_rule.Hessian(self.loss, theta, None, self.dtype)(own)
             return value if shared else None, gradient, blocks  # a value is only a yardstick
 
         return jax.vmap(one, (None if shared else 0, 1))(theta, batch.observed.weights)
@@ -77,7 +77,7 @@ def _weighted(batch: Batch, weights: Array) -> Batch:
 def _moments(batch: Batch) -> Array:
     def one(weights: Array) -> Array:
         own = _weighted(batch, weights)
-        return own.weigh(1.0 * own.live).sum(), *column_sums(own)
+        return own.weigh(np.ones(len(weights))).sum(), *column_sums(own)
 
     return jax.vmap(one, 1)(batch.observed.weights)
 
@@ -86,7 +86,7 @@ def _steps(
     objective: LinearObjective, coordinates: Coordinates, units: Array | None, x: Array, sums: Any
 ) -> tuple[Array, NewtonStep]:
     def one(units: Array | None, x: Array, sums: Any) -> tuple[Array, NewtonStep]:
-        own, shape = objective.replace(rows=_Summed(coordinates.scaling, *sums)), coordinates.shape
+        own, shape = objective.replace(rows=_Summed(*sums)), coordinates.shape
         if units is not None:
             parts = penalty_parts(coordinates.penalty, shape, units)
             own = own.replace(**parts.rescaled(shape.spread(coordinates.scale, 1.0))._asdict())
@@ -100,43 +100,45 @@ def _steps(
 class ManyWeights:
     """For one target and a smooth loss."""
 
-    @staticmethod
-    def suits(problem: Problem, answer: Answer) -> bool:
-        smooth = not (answer.solver.finds_kinks or problem.target.separate or problem.sparse)
-        return smooth and 0 < problem.shape.size <= MAX_PARAMETERS and problem.shape.p > 0
-
-    def __init__(self, problem: Problem, answer: Answer, fits: int) -> None:
-        (n, p), shape, self._observed = problem.X.shape, problem.shape, problem.observed
-        self._matrix = Tiles(problem.X, compact=(n + 128) * (p + 1) <= COMPACT_ELEMENTS)
-        penalty = staged_penalty(problem.penalty, shape)
-        design = Design.of(self._matrix, problem.weights, penalty, shape, problem.standardize)
+    def __init__(self, problem: Problem, plan: Plan, answer: Answer, fits: int) -> None:
+        n, shape, self._problem = problem.summary.n, problem.shape, problem
+        small = fits_one_tile(n, shape) and problem.summary.placement.is_on_host
+        self._execution = Execution.PROGRAM if small else Execution.FUSED
+        staged = problem.replace(penalty=staged_penalty(problem.penalty, shape))
+        design = Design.of(staged, plan._replace(execution=self._execution))
         objective = design.objective(problem.target.loss, problem.target.y, problem.offset)
         self._x = objective.centred(design.inward(answer.coef, answer.intercept))
-        self._objective = objective.replace(rows=None, rare=None, unevenness=None)
+        self._objective = objective.replace(rows=None, rare=None, has_sampled_scales=False)
         self._coordinates = design.plain
         self._restandardized = problem.standardize and design.penalty.has_strength
         rough = 1e3 * ROUGH_PIVOT < answer.worst.solution.newton.pivot < np.inf
         self._pass = _Pass(objective.loss, np.float32 if rough else np.float64)
         self._least_pivot = 10 * ROUGH_PIVOT if rough else ILL_CONDITIONED
         self.lanes = max(
-            1, min(LANES[fits > LANES[1] // 2], WEIGHT_ELEMENTS // n, 2**20 // shape.size**2)
+            1,
+            min(
+                LANES[fits > LANES[1] // 2],
+                WEIGHT_ELEMENTS // problem.rows_at_once,
+                2**20 // shape.size**2,
+            ),
         )
         """How many fits are made at once."""
 
-    def solve(self, weights: Array, tol: float) -> tuple[Array, Array, Array]:
-        """For each column of ``weights``: coefficients, intercepts and whether it converged."""
-        coordinates, lanes, shape = self._coordinates, weights.shape[1], self._pass.loss.shape
-        rows = Rows.of(self._matrix, self._observed._replace(weights=weights), coordinates.scaling)
+    def solve(self, scheme: Scheme, options: Options) -> tuple[Array, Array, Array]:
+        """For each column of ``scheme``: coefficients, intercepts and whether it converged."""
+        coordinates, lanes, shape = self._coordinates, self.lanes, self._pass.loss.shape
+        problem = self._problem.weighted(scheme)
+        rows = problem.rows(problem.observed, coordinates.scaling, self._execution)
         units = self._units(rows) if self._restandardized else None
 
         def derivatives(theta: Array, curved: bool = True) -> tuple[Array, ...]:
             own = self._pass if curved else self._pass.replace(dtype=None)
-            return rows.total(Partial(_Pass.derivatives, own, theta), gram=True)
+            return rows.sum(Partial(_Pass.derivatives, own, theta), gram=True)
 
         value, gradient, blocks = derivatives(self._x.reshape(*shape, -1))
         x, last = np.tile(self._x, (lanes, 1)), np.full(lanes, np.nan)
         going, solved = np.ones(lanes, bool), np.zeros(lanes, bool)
-        for step in range(MAX_STEPS):
+        for step in range(min(MAX_STEPS, options.max_iter)):
             ahead, newton = call(
                 _steps, self._objective, coordinates, units, x, (value, gradient, blocks)
             )
@@ -144,8 +146,10 @@ class ManyWeights:
             shrinkage, last = length / last, length
             going &= newton.certain & (newton.pivot > self._least_pivot) & (length < np.inf)
             # The step is taken too, and shrinks the error at least as much as the last one did.
-            done = (shrinkage < SLOW) & (newton.optimality * np.fmax(shrinkage, 0.01) <= tol / 10)
-            done |= newton.optimality <= 1e-3 * tol
+            done = (shrinkage < SLOW) & (
+                newton.optimality * np.fmax(shrinkage, 0.01) <= options.tol / 10
+            )
+            done |= newton.optimality <= 1e-3 * options.tol
             going &= done | ~(shrinkage >= (1.0 if step < 3 else SLOW))
             x[going], solved = ahead[going], solved | (going & done)
             if not (going := going & ~done).any():
@@ -158,11 +162,8 @@ class ManyWeights:
             intercept -= intercept.mean(axis=1, keepdims=True)
         return coef, intercept, solved
 
-    def _units(self, rows: Rows) -> Array:
+    def _units(self, rows: Data) -> Array:
         """Each fit's standard deviation of each column."""
-        total, first, second = rows.total(Partial(_moments))
-        first, second = (
-            a[:, : self._coordinates.shape.p] / total[:, None] for a in (first, second)
-        )
-        variance = second - first**2
-        return np.where(variance > 1e-12 * second, np.sqrt(variance) * self._coordinates.scale, 1.0)
+        total, first, second = rows.sum(Partial(_moments))
+        sd = shift_and_spread(total[:, None], first, second)[1][:, : self._coordinates.shape.p]
+        return np.where(sd > 0, sd * self._coordinates.scale, 1.0)

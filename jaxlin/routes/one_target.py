@@ -10,7 +10,7 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.design import Design
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.rows import Observed
+from jaxlin.data.base import Observed
 from jaxlin.inputs.checks import require_finite
 from jaxlin.matrices.dependence import Dependence
 from jaxlin.solvers import starts
@@ -61,7 +61,7 @@ def fit_target(
     def attempt(design: Design, pivot: float) -> Fitted:
         objective = design.objective(loss, y, offset)
         cancelled = offset if is_newton and design.intercept else None
-        levels = design.levels(Observed(y, design.weights, cancelled))
+        levels = design.levels(Observed(y, design.problem.weights, cancelled))
 
         def run(x: Array) -> Solution:
             if design.standardize or not solver.user_units:
@@ -81,7 +81,7 @@ def fit_target(
             if doubtful and is_newton and options.max_iter == solver.default_max_iter:
                 solution = starts.better(solution, run_cold(), objective.is_convex)
         if starts.failed_at_start(solution):  # so a clean X is never scanned
-            require_finite("X", design.matrix.X, design.weights)
+            require_finite("X", design.problem.X, design.problem.weights)
             solution = starts.recovered(solution, run, objective, levels)
         solution = solution._replace(x=objective.centred(solution.x))
         coef, intercept = design.outward(solution.x)
@@ -89,7 +89,7 @@ def fit_target(
             intercept = intercept - intercept.mean()
         return Fitted(coef, intercept, solution, design)
 
-    n, p = design.n, design.matrix.X.shape[1]
+    n, p = design.problem.summary.n, design.problem.X.shape[1]
     if not design.penalty.is_ridge or not p or design.dependence is not None:
         return attempt(design, 0.0)  # any other penalty is tied to the columns as they are
     surely_dependent = p + design.intercept > n and not design.penalty.has_strength

@@ -4,10 +4,10 @@ import numpy as np
 
 from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.row_minima import row_minima
-from jaxlin.coordinates.selection import dependence_among, unpenalised
+from jaxlin.coordinates.dependent import DependentColumns, unpenalised
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.objectives.restricted import DENSE_PARAMETERS
+from jaxlin.problems.plan import FACTORISED_IN_USE
 from jaxlin.problems.problem import Problem
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
 
@@ -43,9 +43,10 @@ def _decide_something(problem: Problem, rows: Array) -> bool:
     if not weights.any():
         return True
     free = unpenalised(problem)
-    if not 0 < free.sum() <= DENSE_PARAMETERS:
+    if not 0 < free.sum() <= FACTORISED_IN_USE:
         return False
     whole, rest = (
-        dependence_among(each, free)[1] for each in (problem, problem._replace(weights=weights))
+        DependentColumns(each, free).dependence
+        for each in (problem, problem.replace(weights=weights))
     )
     return len(rest.kept) < len(whole.kept)

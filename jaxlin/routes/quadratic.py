@@ -11,14 +11,15 @@ from scipy.linalg import lapack
 from jaxlin.coordinates.compression import Compression
 from jaxlin.coordinates.selection import declared_parts
 from jaxlin.core.control import TINY, Array
-from jaxlin.models.terms import L1, L2
+from jaxlin.models.terms import L1
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.problem import Problem
-from jaxlin.steps.homotopy import homotopy
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.homotopy import Homotopy, homotopy
+from jaxlin.solvers.newton import Newton
+from jaxlin.solvers.solve import Options
 
 EXACT = 1e-10  # the relative error that a solution may show, and still be taken
-FIT_WORK = 3e8  # rows times squared columns. With more, a sampled Hessian is quicker.
-FIT_COLUMNS, PATH_COLUMNS = 64, 300  # with l1, where each step of the homotopy costs their square
 FIT_PIVOT = 3e-3  # leaves a single fit about thirteen digits
 
 
@@ -31,19 +32,17 @@ class Exact(NamedTuple):
     optimality: Array
 
 
-def suits_fit(problem: Problem) -> bool:
-    (n, p), terms = problem.X.shape, problem.penalty.terms
-    small = n * p * p <= FIT_WORK and (p <= FIT_COLUMNS or not problem.penalty.has(L1))
-    return small and not problem.target.separate and all(isinstance(t, L1 | L2) for t in terms)
+def exact_solver(problem: Problem) -> Solver:
+    """What :func:`solve_exactly` amounts to. Without ``l1`` it is one step of Newton's method."""
+    return Homotopy() if problem.penalty.has(L1) else Newton()
 
 
-def suits_path(problem: Problem) -> bool:
-    plain = all(isinstance(term, L1) for term in problem.penalty.terms)
-    return plain and problem.shape.p <= PATH_COLUMNS and not problem.target.separate
-
-
-def solve_exactly(problem: Problem, compression: Compression, lams: Array) -> Exact | None:
+def solve_exactly(
+    problem: Problem, compression: Compression, lams: Array, options: Options
+) -> Exact | None:
     """With ``l1`` times each of ``lams``, which fall. None if that is not unique and accurate."""
+    if options.history or not options.max_iter:  # it has no iterations to record or to stop at
+        return None
     A, y, p = compression.problem.X, compression.problem.target.y, problem.shape.p
     smooth, kinks = declared_parts(problem, intercept=False)
     ridge = np.zeros(p) if smooth is None else smooth.ridge
@@ -62,7 +61,7 @@ def solve_exactly(problem: Problem, compression: Compression, lams: Array) -> Ex
         residual, kink = w @ H - b, 0.0
     error = abs(lapack.dpotrs(factor, residual.T)[0]).max(axis=0)
     optimality = error / (np.maximum(abs(w).max(axis=1), 1e-3 * abs(b).max()) + TINY)
-    if not optimality.max() <= EXACT:
+    if not optimality.max() <= min(EXACT, options.tol):
         return None
     coef = w * unit + 0.0
     loss = ((coef @ A.T - y) ** 2).sum(axis=1) / 2 + compression.constant

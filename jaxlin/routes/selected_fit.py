@@ -2,21 +2,21 @@
 
 import numpy as np
 
+from jaxlin.coordinates.dependent import DependentColumns
 from jaxlin.coordinates.design import Design
-from jaxlin.coordinates.selection import Selection, dependence_among
+from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.data.rows import sample_index
+from jaxlin.data.base import sample_index
 from jaxlin.inputs.checks import all_finite
 from jaxlin.matrices.dependence import panels
-from jaxlin.matrices.tiles import Tiles
 from jaxlin.models.model import Penalty
 from jaxlin.objectives.shape import Shape
+from jaxlin.problems.plan import Plan, is_automatic
 from jaxlin.problems.problem import Problem
-from jaxlin.routes import choice
+from jaxlin.problems.target import Target
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
 from jaxlin.routes.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
-from jaxlin.solvers.base import Solver
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solve import Options, Solution
 
@@ -24,9 +24,9 @@ SAMPLE_ROWS = 2000
 LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
 
 
-def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
+def fit_selected(problem: Problem, plan: Plan, options: Options) -> Fitted:
     """For one target."""
-    fitted = _fit(problem, solver, options)
+    fitted = _fit(problem, plan, options)
     unpenalised = not problem.penalty.has_strength
     if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
         return fitted
@@ -35,17 +35,16 @@ def fit_selected(problem: Problem, solver: Solver, options: Options) -> Fitted:
         return fitted._replace(known_rank=problem.shape.p if factorised else None)
     if problem.sparse:
         return _with_dependence(problem, fitted)
-    return _on_better_columns(problem, solver, options) or fitted
+    return _on_better_columns(problem, plan, options) or fitted
 
 
-def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
-    selection = Selection(problem, kinked=solver.finds_kinks)
-    whole = takes_all(selection) or not (solver.finds_kinks or choice.is_wide_and_sparse(problem))
-    whole |= not choice.is_automatic(solver)
+def _fit(problem: Problem, plan: Plan, options: Options) -> Fitted:
+    selection, solver = Selection(problem, plan), plan.solver
+    whole = takes_all(selection) or not (solver.finds_kinks or plan.working_sets)
     x, kkt_ratio = np.zeros((1, selection.shape.size)), np.full(selection.shape.size, np.inf)
     given = None if problem.start is None else problem.start[:, : selection.shape.width].ravel()
-    if whole and given is None and choice.is_automatic(solver) and not solver.finds_kinks:
-        given = _fit_to_sample(problem, solver)
+    if whole and given is None and is_automatic(solver) and not solver.finds_kinks:
+        given = _fit_to_sample(problem, plan)
     if whole and given is not None:
         x[0] = given
     elif not (whole and solver.finds_kinks):  # an interior-point method makes its own start
@@ -65,28 +64,27 @@ def _fit(problem: Problem, solver: Solver, options: Options) -> Fitted:
     return as_fitted(selection.shape, found.solutions.one(0))
 
 
-def _fit_to_sample(problem: Problem, solver: Solver) -> Array | None:
+def _fit_to_sample(problem: Problem, plan: Plan) -> Array | None:
     """A start for tall data, which saves over half of the iterations on them."""
     live = problem.live
     size = max(SAMPLE_ROWS, 40 * problem.shape.width)
-    if len(live) < 4 * size:
+    if not problem.in_memory or len(live) < 4 * size:
         return None
     sample = problem.on_rows(live[sample_index(len(live), size)])
     if not all_finite(sample.X):
         return None  # the fit itself names the entry
-    sample = sample._replace(penalty=size / len(live) * problem.penalty)
-    solution = _fit(sample, solver, Options(solver.default_tol, 30, progress=False)).solution
+    sample = sample.replace(penalty=size / len(live) * problem.penalty)
+    solution = _fit(sample, plan, Options(plan.solver.default_tol, 30, progress=False)).solution
     return solution.x if solution.status is Status.CONVERGED else None
 
 
-def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fitted | None:
+def _on_better_columns(problem: Problem, plan: Plan, options: Options) -> Fitted | None:
     """Without dependent columns, and with orthogonal ones if need be. None if they are so."""
     X, weights, intercept = problem.X, problem.weights, problem.intercept
-    shape = Shape(X.shape[1], (), intercept)
-    design = Design.of(Tiles(X, compact=False), weights, Penalty(), shape, problem.standardize)
-    design = design.conditioned()
+    one_output = Target(problem.target.loss.replace(shape=()), problem.target.y)
+    design = Design.of(problem.replace(target=one_output, penalty=Penalty()), plan).conditioned()
     assert design.dependence is not None
-    kept, columns = design.dependence.kept, design.matrix.X
+    kept, columns = design.dependence.kept, design.problem.X
     if design.basis is None:
         if len(kept) == X.shape[1]:
             return None
@@ -95,12 +93,12 @@ def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fi
         )
 
     def outward(slopes: Array) -> tuple[Array, Array]:
-        rows = np.zeros((len(slopes), design.matrix.X.shape[1] + intercept))
+        rows = np.zeros((len(slopes), design.problem.X.shape[1] + intercept))
         rows[:, kept if design.basis is None else np.arange(len(kept))] = slopes
         return design.outward(rows)
 
-    better = problem._replace(X=columns, penalty=Penalty(), standardize=False, start=None)
-    slopes, intercepts, solution, *_ = _fit(better, solver, options)
+    better = problem.replace(X=columns, penalty=Penalty(), standardize=False, start=None)
+    slopes, intercepts, solution, *_ = _fit(better, plan, options)
     (coef, shift), direction = outward(slopes), solution.newton.direction
     if len(direction) == better.shape.size:
         moves = direction.reshape(len(coef), -1)
@@ -114,13 +112,14 @@ def _on_better_columns(problem: Problem, solver: Solver, options: Options) -> Fi
 def _with_dependence(problem: Problem, fitted: Fitted) -> Fitted:
     """For a sparse X, the shortest of equally good coefficients, if its Gram matrix shows any."""
     p = problem.shape.p
-    columns, found = dependence_among(problem, np.ones(p, bool))
-    scale = columns.scale[:p]
+    columns = DependentColumns(problem, np.ones(p, bool))
+    found, scale = columns.dependence, columns.scale
     before = fitted.coef * scale
     after = found.shortest(before, np.ones(p) if problem.standardize else scale)
-    if abs(columns.matvec(after - before)).max() > 1e-9 * abs(columns.matvec(before)).max():
+    change, size = columns.effects(np.vstack([after - before, before])).reshape(2, -1).max(axis=1)
+    if change > 1e-9 * size:
         return fitted  # they were only nearly dependent
-    intercept = fitted.intercept + (before - after) / scale @ columns.centre[:p]
+    intercept = fitted.intercept + (before - after) / scale @ columns.centre
     return Fitted(after / scale, intercept, fitted.solution, None, len(found.kept), found)
 
 

@@ -1,7 +1,6 @@
 """Fits at a falling sequence of multiples of the penalty, each started from those before."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,23 +11,26 @@ from jaxlin.coordinates.selection import Selection, declared_parts
 from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
+from jaxlin.problems import plan as plans
+from jaxlin.problems.plan import Placement, Plan, exact_newton, starts_robustly
 from jaxlin.problems.problem import Problem
-from jaxlin.routes import choice, grid, quadratic
-from jaxlin.routes.many_starts import robust_start
-from jaxlin.routes.run import Answer, solve_problem
+from jaxlin.problems.traits import needs_convex_models, planned, traits_of
+from jaxlin.routes import grid, quadratic
+from jaxlin.routes.answer import Answer
+from jaxlin.routes.diagnose import diagnosed, needs_diagnosis
+from jaxlin.routes.many_starts import FOR_A_START, default_start, robust_start
+from jaxlin.routes.run import solve_problem
 from jaxlin.routes.selected_fit import as_fitted
-from jaxlin.routes.windows import windows
+from jaxlin.routes.windows import windows, windows_at_once
 from jaxlin.routes.working_sets import WorkingSetFit, empty_fit
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Request
 from jaxlin.steps.shared_model import LANES
 
-# Steps from a shared Hessian converge only linearly, so they need a tighter tolerance than Newton's
-# for six digits. On large data, 1e-8 in the objective is enough, and takes half the passes.
-SMALL_TOL = 1e-7
-LARGE_ELEMENTS, LARGE_TOL = 150_000, 1e-4
 BETTER = 1e-7  # a relative fall in the objective that marks another minimum
+SAMPLE_ROWS = 5000  # that are copied from devices, for a path to start from
 
 
 class PathFits(NamedTuple):
@@ -45,7 +47,7 @@ class PathFits(NamedTuple):
     """The :class:`Answer` for a strength that failed or was fitted alone, and otherwise None."""
 
     @staticmethod
-    def blank(count: int, rows: int, p: int) -> "PathFits":
+    def blank(count: int, rows: int, p: int) -> PathFits:
         return PathFits(
             coef=np.zeros((count, rows, p)),
             intercept=np.zeros((count, rows)),
@@ -61,14 +63,36 @@ class PathFits(NamedTuple):
         self.objective[k], status, self.n_iter[k], self.optimality[k] = answer.summary
         self.status[k], self.answers[k] = status.value, answer.without_data()
 
+    def as_starts(self) -> Array:
+        """For each strength and output, its coefficients and then its intercept."""
+        return np.nan_to_num(np.dstack([self.coef, self.intercept]), posinf=0, neginf=0)
 
-class _Prepared(NamedTuple):
-    """One target."""
 
-    selection: Selection
-    empty: WorkingSetFit
-    intercept: Array | None
-    """As in a compression, if the data are compressed."""
+class _Prepared:
+    """One target's columns, or their compression."""
+
+    def __init__(self, problem: Problem, plan: Plan, compression: Compression | None) -> None:
+        self.compression, self._empty = compression, list[WorkingSetFit]()
+        if compression is None:
+            self.selection = Selection(problem, plan)
+        else:
+            parts = declared_parts(problem, intercept=False)
+            self.selection = Selection(compression.problem, plan, parts)
+
+    @property
+    def empty(self) -> WorkingSetFit:
+        """The fit at an infinite strength."""
+        if not self._empty:
+            constant = self.compression is None and not self.selection.penalised.any()
+            self._empty.append(empty_fit(self.selection, 1.0, constant=constant))
+        return self._empty[0]
+
+    def windows(self, lams: Array, starts: Array | None, method: Method) -> Iterator[Solutions]:
+        if starts is None:
+            return windows(self.selection, self.empty, lams, method)
+        starts = starts[: len(lams), :, : self.selection.shape.width].reshape(len(lams), -1)
+        empty = self._empty[0] if self._empty else None  # it is not worth passes of its own
+        return windows_at_once(self.selection, empty, lams, starts, method)
 
 
 class Strengths:
@@ -76,27 +100,45 @@ class Strengths:
 
     def __init__(self, problem: Problem, solver: Solver | None, request: Request) -> None:
         self._named, self._request = solver, request._replace(progress=False)
-        self.solver = choice.for_kinks(problem, solver) or choice.exact_newton(problem.penalty)
-        self._tall, kinked = len(problem.X) > problem.shape.p, self.solver.finds_kinks
+        self._tall, traits = problem.summary.n > problem.shape.p, traits_of(problem, solver)
+        problem, plan = planned(problem, solver, traits)
+        entries, self._reduction = problem.summary.entries, None
+        if plan.reduced:
+            self._reduction = Reduction.of(problem)
+            problem, plan = planned(self._reduction.problem, solver, traits)
+        summary = problem.summary._replace(entries=entries)
+        self.problem, self._targets = problem, problem.each_target()
+        self._path_plan = plans.choose_path(summary, traits, problem.penalty, solver, plan)
+        self.solver = self._path_plan.solver
+        """The one that solves the strengths that are not fitted alone."""
         options = self._request.options(self.solver)
-        if solver is None and request.tol is None and not kinked:
-            options = options._replace(
-                tol=LARGE_TOL if problem.X.size > LARGE_ELEMENTS else SMALL_TOL
-            )
-        self._method = Method(self.solver, options, 0 if kinked else LANES)
-        reducible = choice.is_automatic(solver) and Reduction.applies(problem)
-        self._reduction = Reduction.of(problem) if reducible else None
-        self.problem = self._reduction.problem if self._reduction else problem
-        if kinked and choice.needs_convex_models(problem):
+        if request.tol is None:
+            options = options._replace(tol=self._path_plan.tol)
+        lanes = 1 if problem.jit is False else LANES
+        self._method = Method(
+            self.solver, options, 0 if self.solver.finds_kinks else lanes, problem.map
+        )
+        if self.solver.finds_kinks and needs_convex_models(problem):
             # Each strength is fitted alone. The grid and the start need only a rough empty model.
-            self._in_windows = kinked = False
-        else:
-            self._in_windows = kinked or (solver is None and choice.suits_windows(self.problem))
-        self._targets = self.problem.each_target()
-        compress = functools.partial(_compress, self._targets, self._in_windows)
-        self._compressed = functools.lru_cache(1)(compress)
-        prepare = functools.partial(_prepare, self._targets, self._compressed, kinked)
-        self._prepared = functools.lru_cache(1)(prepare)
+            self._path_plan = self._path_plan._replace(in_windows=False)
+            plan = plan._replace(solver=exact_newton(problem.penalty))
+        self.plan = plan
+        self._compression: tuple[int, Compression | None] | None = None
+        self._preparation: tuple[int, _Prepared] | None = None
+
+    def _compressed(self, target: int) -> Compression | None:
+        """Only the latest target's is kept, as for :meth:`_prepared`, which holds a copy of X."""
+        if self._compression is None or self._compression[0] != target:
+            wanted = self._path_plan.compressed
+            self._compression = target, compressed(self._targets[target]) if wanted else None
+        return self._compression[1]
+
+    def _prepared(self, target: int) -> _Prepared:
+        if self._preparation is None or self._preparation[0] != target:
+            self._preparation = None
+            prepared = _Prepared(self._targets[target], self.plan, self._compressed(target))
+            self._preparation = target, prepared
+        return self._preparation[1]
 
     def default_range(self) -> tuple[float, float]:
         """The strongest and the weakest strength of the default grid."""
@@ -104,47 +146,92 @@ class Strengths:
         ranges = [grid.default_range(each.selection, each.empty, self._tall) for each in prepared]
         return max(top for top, _ in ranges), max(bottom for _, bottom in ranges)
 
-    def solve(self, lams: Array, bar: Progress, *, default_grid: bool) -> PathFits:
-        """For ``lams`` in any order, in the coordinates of ``self.problem``."""
-        falling, place = np.unique(-lams, return_inverse=True)
+    def solve(
+        self, lams: Array, bar: Progress, *, default_grid: bool, near: PathFits | None = None
+    ) -> PathFits:
+        """For ``lams`` in any order, in the coordinates of ``self.problem``.
+
+        In memory each strength starts from those before it. Otherwise all are solved at once, to
+        share their passes: from fits that are ``near``, or else from the path of a sample.
+        """
+        falling, first, place = np.unique(-lams, return_index=True, return_inverse=True)
         falling, problem = 0.0 - falling, self.problem
         table = PathFits.blank(len(falling), problem.target.rows, problem.shape.p)
-        alone = np.ones(len(falling), bool)
-        targets, positive = range(len(self._targets)), falling[falling > 0]
-        if self._solve_exactly(positive, table, bar) or (
-            self._in_windows
-            and all(self._solve_in_windows(k, positive, table, bar) for k in targets)
-        ):
-            # A single fit can find better coordinates, unless a kink ties it to the columns.
-            alone = (falling == 0) | (problem.penalty.is_ridge & (table.status > 0))
-        for k in np.flatnonzero(alone).tolist():
-            usable, start = np.flatnonzero(table.status[:k] <= Status.STALLED.value), None
-            if len(usable):
-                start = np.column_stack([table.coef[usable[-1]], table.intercept[usable[-1]]])
-            elif self.solver.finds_kinks and len(self._targets) == 1:
-                empty = as_fitted(problem.shape, self._prepared(0).empty.solutions.one(0))
-                start = np.column_stack([empty.coef, empty.intercept])
-            elif choice.starts_robustly(self._named):
-                start = robust_start(problem)
-            own = problem._replace(penalty=falling[k] * problem.penalty, start=start)
-            table.put(k, solve_problem(own, self._named, self._request))
-            bar.advance(1)
-        if choice.starts_robustly(self._named):
-            self._sweep_back(falling, table, last=1 if default_grid else 0)
+        starts = None
+        if not problem.in_memory:
+            starts = self._path_of_sample(falling) if near is None else near.as_starts()[first]
+        alone = self._solve_together(falling, starts, table, bar)
+        if starts is None:
+            for k in alone:
+                table.put(k, self._solve_alone(falling[k], self._start_for(k, table)))
+                bar.advance(1)
+            if starts_robustly(self._named):
+                self._sweep_back(falling, table, last=1 if default_grid else 0)
+        else:
+            answers = problem.map(lambda k: self._solve_alone(falling[k], starts[k]), alone)
+            for k, answer in zip(alone, answers, strict=True):
+                table.put(k, answer)
         in_order = np.array_equal(place, np.arange(len(lams)))
         return table if in_order else PathFits(*(field[place] for field in table))
 
+    def _solve_together(
+        self, lams: Array, starts: Array | None, table: PathFits, bar: Progress
+    ) -> list[int]:
+        """Fill in what can be found so, and return the strengths left to be fitted alone."""
+        positive = lams[lams > 0]
+        if not len(positive):
+            return list(range(len(lams)))
+        solved = self._solve_exactly(positive, table, bar)
+        if not solved and self._path_plan.in_windows:
+            targets = range(len(self._targets))
+            solved = all(self._solve_in_windows(k, positive, starts, table, bar) for k in targets)
+        if not solved:
+            return list(range(len(lams)))
+        left = lams == 0
+        if self.problem.penalty.is_ridge:  # a single fit can find better coordinates
+            left |= table.status != Status.CONVERGED.value
+        if starts is not None:  # and a better start, if a sample's lies outside the loss's domain
+            left |= table.status == Status.NON_FINITE.value
+        return np.flatnonzero(left).tolist()
+
+    def _solve_alone(self, lam: float, start: Array | None) -> Answer:
+        own = self.problem.replace(penalty=lam * self.problem.penalty, start=start)
+        return solve_problem(own, self._named, self._request)
+
+    def _start_for(self, k: int, table: PathFits) -> Array | None:
+        """The nearest usable fit at a greater strength, if there is one."""
+        usable = np.flatnonzero(table.status[:k] <= Status.STALLED.value)
+        if len(usable):
+            return np.column_stack([table.coef[usable[-1]], table.intercept[usable[-1]]])
+        if self.solver.finds_kinks and len(self._targets) == 1:
+            empty = as_fitted(self.problem.shape, self._prepared(0).empty.solutions.one(0))
+            return np.column_stack([empty.coef, empty.intercept])
+        return default_start(self.problem, self._named)
+
+    def _path_of_sample(self, lams: Array) -> Array:
+        def starts(sample: Problem) -> Array:
+            own = Strengths(sample, None, FOR_A_START)
+            table = own._unreduced(own.solve(lams, Progress("", False), default_grid=False))
+            sound = table.status <= Status.STALLED.value
+            return np.where(sound[:, None, None], table.as_starts(), 0.0)
+
+        problem = self.problem
+        is_stream = problem.summary.placement is Placement.STREAM
+        size = None if is_stream else max(SAMPLE_ROWS, 10 * problem.shape.p)
+        return np.array(problem.on_samples(starts, size)[0])
+
     def expanded(self, table: PathFits) -> PathFits:
         """In the coordinates of the problem that was given."""
-        coef, intercept, learned = table.coef, table.intercept, self.problem.target.learned
-        if self._reduction is not None:
-            coef, flat = self._reduction.outward(
-                coef.reshape(intercept.size, -1), intercept.ravel()
-            )
-            coef, intercept = coef.reshape(*intercept.shape, -1), flat.reshape(intercept.shape)
-        return table._replace(
-            coef=coef, intercept=learned.settled(intercept) if learned else intercept
-        )
+        table, learned = self._unreduced(table), self.problem.target.learned
+        return table._replace(intercept=learned.settled(table.intercept)) if learned else table
+
+    def _unreduced(self, table: PathFits) -> PathFits:
+        if self._reduction is None:
+            return table
+        shape = table.intercept.shape
+        flat = table.coef.reshape(table.intercept.size, -1), table.intercept.ravel()
+        coef, intercept = self._reduction.outward(*flat)
+        return table._replace(coef=coef.reshape(*shape, -1), intercept=intercept.reshape(shape))
 
     def _sweep_back(self, lams: Array, table: PathFits, last: int) -> None:
         """Go from the robust start at the weakest strength up to ``last``, while that does better.
@@ -156,43 +243,54 @@ class Strengths:
         if start is None:
             return
         for k in reversed(range(last, len(lams))):
-            own = problem._replace(penalty=lams[k] * problem.penalty, start=start)
-            answer = solve_problem(own, self._named, self._request)
+            answer = self._solve_alone(lams[k], start)
             objective, status, *_ = answer.summary
             if status is not Status.CONVERGED or not (
                 objective < table.objective[k] - BETTER * abs(objective)
             ):
                 return
             table.put(k, answer)
-            start = np.column_stack([answer.coef, answer.intercept])
+            start = answer.coefficients
 
     def _solve_exactly(self, lams: Array, table: PathFits, bar: Progress) -> bool:
-        wanted = len(lams) and self._request.is_default and quadratic.suits_path(self.problem)
-        compression = self._compressed(0) if wanted else None
-        found = compression and quadratic.solve_exactly(self.problem, compression, lams)
+        compression = self._compressed(0) if self._path_plan.exact else None
+        options = self._method.options
+        found = compression and quadratic.solve_exactly(self.problem, compression, lams, options)
         if not found:
             return False
+        self.solver = quadratic.exact_solver(self.problem)
         own = slice(len(lams))
         table.coef[own, 0], table.intercept[own, 0], table.objective[own] = found[:3]
         table.optimality[own], table.n_iter[own] = found.optimality, 1
         bar.advance(len(lams))
         return True
 
-    def _solve_in_windows(self, target: int, lams: Array, table: PathFits, bar: Progress) -> bool:
+    def _solve_in_windows(
+        self, target: int, lams: Array, starts: Array | None, table: PathFits, bar: Progress
+    ) -> bool:
         """False if even the empty model has no minimum to start from."""
-        selection, empty, intercept = self._prepared(target)
-        if not empty.solutions.converged[0]:
+        prepared = self._prepared(target)
+        if starts is None and not prepared.empty.solutions.converged[0]:
             return False
+        selection, intercept = (
+            prepared.selection,
+            prepared.compression and prepared.compression.intercept,
+        )
         shape, first = selection.shape, 0
         outputs = shape.rows
         own = slice(target * outputs, (target + 1) * outputs)
-        for found in windows(selection, empty, lams, self._method):
+        for found in prepared.windows(lams, starts, self._method):
             run, x = slice(first, first + len(found.x)), found.x.reshape(len(found.x), outputs, -1)
             table.coef[run, own] = x[..., : shape.p]
             if intercept is not None:
                 table.intercept[run, own] = x @ intercept[:-1] + intercept[-1]
             elif shape.width > shape.p:
                 table.intercept[run, own] = x[..., -1]
+            if intercept is None and needs_diagnosis(selection.problem.target):
+                for k in range(len(x)):
+                    found.put_one(
+                        k, diagnosed(selection.problem, as_fitted(shape, found.one(k))).solution
+                    )
             for k in np.flatnonzero(found.status > table.status[run]).tolist():
                 fitted = as_fitted(shape, found.one(k))
                 how = self.solver, self._method.options, self.problem.target.learned
@@ -204,20 +302,3 @@ class Strengths:
             first = run.stop
             bar.advance(len(x) / len(self._targets))
         return True
-
-
-def _compress(targets: list[Problem], wanted: bool, target: int) -> Compression | None:
-    return compressed(targets[target]) if wanted else None
-
-
-def _prepare(
-    targets: list[Problem], compress: Callable[[int], Compression | None], kinked: bool, target: int
-) -> _Prepared:
-    problem = targets[target]
-    if compression := compress(target):
-        selection = Selection(compression.problem, declared_parts(problem, intercept=False))
-        return _Prepared(selection, empty_fit(selection, 1.0), compression.intercept)
-    selection = Selection(problem, kinked=kinked)
-    return _Prepared(
-        selection, empty_fit(selection, 1.0, constant=not selection.penalised.any()), None
-    )

@@ -1,14 +1,14 @@
 """A path for one target, a few neighbouring strengths at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
-from jaxlin.routes.working_sets import WorkingSetFit, solve_on_working_sets, takes_all
+from jaxlin.routes.working_sets import WorkingSetFit, assessed, solve_on_working_sets, takes_all
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.steps.proximal_model import SLACK
@@ -32,27 +32,18 @@ def windows(
 ) -> Iterator[Solutions]:
     """For consecutive runs of ``lams``, which fall, starting from the ``empty`` fit."""
     assert empty.gradients is not None
-    known, first = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])], 0
-    fixed = selection.penalised.any() and not (selection.shrinks_others or selection.rest.any())
-    if fixed:  # then it is the answer at every great strength
-        kkt_ratios = (selection.kinks.kkt_ratio(empty.gradients[0], lam) for lam in lams)
-        moves = (each[selection.penalised].max() > 1 + SLACK for each in kkt_ratios)
-        if first := next((k for k, moved in enumerate(moves) if moved), len(lams)):
-            yield Solutions(*(np.repeat(field, first, axis=0) for field in empty.solutions))
-    tall = len(selection.observed.y) > TALL * selection.shape.size
+    known = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])]
+    if first := _count_empty(selection, empty, lams):
+        yield empty.solutions.repeated(first)
     while first < len(lams):
-        whole = known[-1].gradient is None or takes_all(selection)
-        if selection.quadratic and whole:
-            window = lams[first : first + QUADRATIC_WINDOW]
-        else:
-            window = lams[first : first + LANES * (1 + tall)]
-            window = window[window >= WINDOW_RATIO * window[0]]
+        window = _window(selection, lams[first:], whole=known[-1].gradient is None)
         x, kkt_ratio = _predicted(selection, known[0], known[-1], window)
         found, gradients = solve_on_working_sets(selection, window, x, kkt_ratio, method)
         if (found.status == Status.NON_FINITE.value).any():  # a guess left the loss's domain
             x = np.tile(known[-1].x, (len(window), 1))
             found, gradients = solve_on_working_sets(selection, window, x, kkt_ratio, method)
-        if fixed and selection.corners:  # where the empty fit is as good, it is the one to give
+        if selection.corners and _is_empty_fit_fixed(selection):
+            # Where the empty fit is as good, it is the one to give.
             (least,) = empty.solutions.objective
             tied = found.converged & (found.objective >= least - 1e-11 * abs(least))
             found.x[tied], found.objective[tied] = empty.solutions.x[0], least
@@ -60,6 +51,56 @@ def windows(
             known.append(_Known(window[k], found.x[k], None if gradients is None else gradients[k]))
         known, first = known[-LOOKBACK:], first + len(window)
         yield found
+
+
+def windows_at_once(
+    selection: Selection, empty: WorkingSetFit | None, lams: Array, starts: Array, method: Method
+) -> Iterator[Solutions]:
+    """The same from a start for each strength, so that all windows share their passes."""
+    first, spans = 0, []
+    if empty is not None and (first := _count_empty(selection, empty, lams)):
+        yield empty.solutions.repeated(first)
+    while first < len(lams):
+        spans.append(slice(first, first + len(_window(selection, lams[first:], whole=False))))
+        first = spans[-1].stop
+
+    def solve(span: slice) -> Solutions:
+        x, kkt_ratio = starts[span].copy(), None
+        if not takes_all(selection):
+            (gradient,) = cast(Array, assessed(selection, x[-1]).gradients)
+            kkt_ratio = selection.kinks.kkt_ratio(gradient, lams[span][-1])
+        return solve_on_working_sets(selection, lams[span], x, kkt_ratio, method).solutions
+
+    yield from selection.problem.map(solve, spans)
+
+
+def _is_empty_fit_fixed(selection: Selection) -> bool:
+    """Whether the empty fit is the same at every strength, and so the answer at any great one."""
+    return bool(selection.penalised.any()) and not (
+        selection.shrinks_others or selection.rest.any()
+    )
+
+
+def _count_empty(selection: Selection, empty: WorkingSetFit, lams: Array) -> int:
+    """For how many of the first strengths the ``empty`` fit is the answer."""
+    if not (_is_empty_fit_fixed(selection) and empty.solutions.converged[0]):
+        return 0
+    assert empty.gradients is not None
+    for k, lam in enumerate(lams):
+        if (
+            selection.kinks.kkt_ratio(empty.gradients[0], lam)[selection.penalised].max()
+            > 1 + SLACK
+        ):
+            return k
+    return len(lams)
+
+
+def _window(selection: Selection, lams: Array, *, whole: bool) -> Array:
+    """The first few of ``lams``, which can share a Hessian. ``whole`` is for no working set."""
+    if selection.quadratic and (whole or takes_all(selection)):
+        return lams[:QUADRATIC_WINDOW]
+    window = lams[: 2 * LANES if selection.n > TALL * selection.shape.size else LANES]
+    return window[window >= WINDOW_RATIO * window[0]]
 
 
 def _predicted(

@@ -9,6 +9,7 @@ from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.kinks import Kinks
+from jaxlin.problems.plan import WHOLE_ENTRIES
 from jaxlin.solvers import starts
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.many_strengths import Method, solve_strengths
@@ -22,7 +23,6 @@ CANDIDATE = 0.99  # a parameter under this much of the KKT ratio that would move
 RESERVE = 0.8  # and one under this much does if there is room to spare
 ROUGH_TOL = 300  # for a set that is likely to lack parameters: 3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
-WHOLE_ELEMENTS = 200_000  # a pass over fewer costs less than choosing a set
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
 
 
@@ -44,7 +44,7 @@ def empty_fit(selection: Selection, lam: float, *, constant: bool = False) -> Wo
     pinned = selection.shape.spread(True, False) if constant else selection.penalised
     entries, objective = selection.restrict(selection.always & (~pinned | (selection.rest != 0)))
     kinks, pinned = selection.kinks.take(entries), pinned[entries]
-    kinks = kinks.rescaled(selection.columns.scale[objective.column])
+    kinks = kinks.rescaled(selection.scales(entries))
     rest = kinks.feasible(np.zeros(len(entries)))
     box = kinks.box and (np.where(pinned, rest, kinks.box[0]), np.where(pinned, rest, kinks.box[1]))
     objective, lams = objective.replace(nonsmooth=Kinks(0 * rest, box)), np.array([lam])
@@ -53,14 +53,15 @@ def empty_fit(selection: Selection, lam: float, *, constant: bool = False) -> Wo
     def run(x: Array) -> Solution:
         return solve_strengths(objective, lams, x[None], method, np.zeros(1, int)).one(0)
 
-    own = objective.output < objective.outputs - objective.learned
-    unit = 1.0 * (own & (objective.column == selection.shape.p))
-    levels = starts.ConstantEtas(unit, objective.output, selection.observed)
+    shape = selection.shape
+    output, column = np.divmod(entries, shape.width)
+    unit = 1.0 * ((output < shape.rows - shape.learned) & (column == shape.p))
+    levels = starts.ConstantEtas(unit, output, selection.observed)
     start = starts.central_start(objective, levels)
     solution = starts.recovered(run(start), run, objective, levels)
     found = Solutions.unsolved(np.zeros((1, len(entries))))
     found.put_one(0, solution._replace(objective=solution.objective + lam * kinks(rest)))
-    gradients = objective.all_gradients(found.x, found.slopes)
+    gradients = selection.gradients(objective, found.x, found.slopes)
     return WorkingSetFit(selection.outward(found, entries, objective), gradients)
 
 
@@ -70,7 +71,7 @@ def assessed(selection: Selection, x: Array) -> WorkingSetFit:
     found = Solutions.unsolved(selection.inward(x[None], entries, objective))
     found.objective[0] = objective.total(objective.evaluate(found.x[0]))
     return WorkingSetFit(
-        selection.outward(found, entries, objective), objective.all_gradients(found.x)
+        selection.outward(found, entries, objective), selection.gradients(objective, found.x)
     )
 
 
@@ -87,7 +88,9 @@ def solve_on_working_sets(
     kinked = method.solver.finds_kinks  # its slopes need not be unique, so its sets only grow
     while len(todo):
         support = found.x[todo].any(axis=0) | (chosen & kinked)
-        chosen, lacking = _choose(selection, support, kkt_ratio, method.lanes <= 1)
+        chosen, lacking = _choose(
+            selection, support, kkt_ratio, lone=len(lams) == 1 and method.lanes <= 1
+        )
         entries, objective = selection.restrict(chosen)
         lacking &= not kinked
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
@@ -101,7 +104,7 @@ def solve_on_working_sets(
         if chosen[selection.present].all():
             return WorkingSetFit(found, None)
 
-        gradients[todo] = latest = objective.all_gradients(inner.x, inner.slopes)
+        gradients[todo] = latest = selection.gradients(objective, inner.x, inner.slopes)
         kkt_ratios = selection.kinks.kkt_ratio(latest, lams[todo, None])
         kkt_ratio = kkt_ratios.max(axis=0)
         kkt_ratios[:, entries] = 0
@@ -117,13 +120,13 @@ def solve_on_working_sets(
 
 def takes_all(selection: Selection) -> bool:
     """Whether the problem is so small that choosing a set would cost more than it saves."""
-    size, n = np.count_nonzero(selection.present), len(selection.observed.y)
+    size, n = np.count_nonzero(selection.present), selection.n
     if selection.problem.penalty.has(Tikhonov, Custom) or not selection.penalised.any():
         return True
     if selection.corners and size <= SIZES[1]:  # each round would start afresh
         return True
     return bool(
-        size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= WHOLE_ELEMENTS)
+        size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= WHOLE_ENTRIES)
     )
 
 

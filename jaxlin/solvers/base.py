@@ -60,7 +60,7 @@ class Solver(Record):
         return False
 
     @property
-    def described(self) -> "Solver":
+    def described(self) -> Solver:
         """Less any functions, so that a result can be stored."""
         return self
 

@@ -38,13 +38,13 @@ class Drift(NamedTuple):
     """The latest step that drifted, which shows the way to infinity."""
 
     @staticmethod
-    def none(x: Array) -> "Drift":
+    def none(x: Array) -> Drift:
         unknown = NewtonStep.unknown(x)
         return Drift(x, unknown, np.False_, unknown)
 
     def examined(
         self, objective: Objective, point: Point, newton: NewtonStep
-    ) -> tuple["Drift", Array]:
+    ) -> tuple[Drift, Array]:
         """With one more such point, and whether they show that there is no minimum."""
         x, direction, value = point.x, newton.direction, objective.total(point)
 

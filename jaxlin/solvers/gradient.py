@@ -9,8 +9,8 @@ from jaxlin.core.control import Array, namespace, select
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.steps.fista import momentum
 from jaxlin.steps.line_search import Found, line_search
-from jaxlin.steps.momentum import momentum
 
 # Each search starts a little above the last step size, so that the size can recover.
 GROWTH = 1.1
@@ -47,7 +47,7 @@ class GradientDescent(Solver):
     def init(self, objective: Objective, start: Move) -> Move:
         if not self.accelerated:
             return start
-        return start._replace(memory=_Momentum(0 * start.point.gradient, np.float64(0)))
+        return start._replace(memory=_Momentum(0 * start.point.gradient, np.zeros(1)))
 
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:

@@ -9,14 +9,15 @@ from jaxlin.core.control import TINY, Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import irregular
+from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.piecewise import Piecewise, Smooth
-from jaxlin.objectives.restricted import DENSE_PARAMETERS, Restricted
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import History, Options, Solution
 from jaxlin.steps.mehrotra import PrimalDual, mehrotra_step, normal_factor
 from jaxlin.steps.newton_step import GAP_WEIGHT, NewtonStep
 
+MAX_FACTORISED = 4096  # parameters; it has no form that does without a factorisation
 POLISH = 1e-4  # the last steps converge fast, so it aims this far inside the tolerance
 PATIENCE = 25  # iterations without a better point, once it is near
 ENDGAME = 1e-5  # from this relative gap on, steps are so ill conditioned that they need refining
@@ -91,10 +92,10 @@ class _Run:
         return GAP_WEIGHT * (self.gap + self.gain) / self.objective_scale
 
 
-def interior_point(objective: Restricted, x: Array, options: Options) -> Solution:
-    if not objective.dense:
+def interior_point(objective: LinearObjective, x: Array, options: Options) -> Solution:
+    if len(x) > MAX_FACTORISED:
         raise ValueError(
-            f"a loss with kinks is limited to {DENSE_PARAMETERS:,} coefficients in use, but "
+            f"a loss with kinks is limited to {MAX_FACTORISED:,} coefficients in use, but "
             f"this fit needs {len(x):,}; add jl.l1, or round off its kinks"
         )
     x = objective.feasible(x)

@@ -5,15 +5,15 @@ that Hessian can end a solve only while the steps shrink fast. A strength that i
 finished by exact Newton steps.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.autodiff.landscape import has_collapsed
-from jaxlin.core.control import Array
+from jaxlin.core.control import TINY, Array
 from jaxlin.core.status import Status
 from jaxlin.objectives.base import Point
-from jaxlin.objectives.restricted import Restricted
+from jaxlin.objectives.linear import LinearObjective
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.solutions import Solutions
@@ -22,7 +22,6 @@ from jaxlin.steps.line_search import BLURRED_CHANGE
 from jaxlin.steps.newton_step import GAP_WEIGHT
 from jaxlin.steps.shared_model import SharedModel, Steps
 
-VANISHED = 1e-14  # a mean loss that is zero to within rounding
 MAX_ITERATIONS = 25
 SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
@@ -35,63 +34,58 @@ class Method(NamedTuple):
     """For the strengths that are solved alone."""
     options: Options
     lanes: int = 0
-    """How many strengths share each product with a Hessian. With none, all are solved alone."""
+    """How many strengths share each compiled product with a Hessian. With 1 the products run in
+    NumPy, and with none all strengths are solved alone."""
+    map: Callable[..., Iterable[Any]] = map
+    """Runs the strengths that are solved alone, which may still share passes over the rows."""
 
 
 def solve_strengths(
-    objective: Restricted, lams: Array, x: Array, method: Method, used: Array
+    objective: LinearObjective, lams: Array, x: Array, method: Method, used: Array
 ) -> Solutions:
     """Minimise ``objective.at(lam)`` for each of ``lams``, from the rows of ``x``.
 
     Each has ``used`` some of its iterations.
     """
-    (solver, options, lanes), found = method, Solutions.unsolved(x)._replace(n_iter=used.copy())
+    (solver, options, lanes, _), found = method, Solutions.unsolved(x)._replace(n_iter=used.copy())
     if not x.shape[1]:
-        found.objective[:], found.optimality[:] = objective.losses(x)[0], 0
+        found.objective[:], found.optimality[:] = objective.loss_and_gradient(x)[0], 0
         found.status[:] = np.where(np.isfinite(found.objective), 0, Status.NON_FINITE.value)
         return found
     if lanes and objective.dense:
         _Window(objective, lams, found, options, lanes).run()
-    for k in np.flatnonzero(~found.converged).tolist():
+
+    def solve_alone(k: int) -> Solution:
         before, alone, start = int(found.n_iter[k]), objective.at(lams[k]), found.x[k].copy()
         if solver.finds_kinks:  # it cannot go on from where another round ended
-            found.put_one(k, interior_point(alone, start, options))
-        else:
-            own = options._replace(max_iter=max(0, options.max_iter - before))
-            own = own._replace(tol=min(own.tol, LOOSEST))
-            solution = solve(solver, alone, start, own)
-            if alone.learned and _has_vanished(alone, solution):
-                newton = solution.newton._replace(direction=solution.x)
-                solution = solution._replace(status=Status.NO_MINIMUM, newton=newton)
-            found.put_one(k, solution._replace(n_iter=before + solution.n_iter))
-    for k in range(len(lams) * (objective.outputs > 1 and not objective.loss.regular)):
-        y = objective.observed.y  # a learned scale is every row's, so a sample shows it
-        rows = slice(None, None, len(y) // 2000 + 1 if objective.learned else 1)
-        eta, y = objective.eta(found.x[[k]])[:, 0, rows], y[rows]
-        if found.n_iter[k] and has_collapsed(objective.loss, eta, y):
-            found.put_one(k, found.one(k).collapsed())
+            return interior_point(alone, start, options)
+        left = max(0, options.max_iter - before)
+        own = options._replace(max_iter=left, tol=min(options.tol, LOOSEST))
+        solution = solve(solver, alone, start, own)
+        return solution._replace(n_iter=before + solution.n_iter)
+
+    unsolved = np.flatnonzero(~found.converged).tolist()
+    for k, solution in zip(unsolved, method.map(solve_alone, unsolved), strict=True):
+        found.put_one(k, solution)
     return found
-
-
-def _has_vanished(objective: Restricted, solution: Solution) -> bool:
-    """Whether the loss has gone and its curvature with it, as under separation. With learned
-    parameters, the way to infinity need not be the straight line that the solvers look along."""
-    x, weights = solution.x, objective.weighted(np.ones(len(objective.observed.y)))
-    if not abs(solution.objective) < VANISHED * weights.sum() or objective.resists(x):
-        return False
-    near, far = (abs(objective.curvatures(point)).max() for point in (0 * x, x))
-    return bool(far < 1e6 * VANISHED * near)
 
 
 class _Window:
     """The state of the iteration. Arrays have an entry a strength, and ``todo`` indexes them."""
 
     def __init__(
-        self, objective: Restricted, lams: Array, found: Solutions, options: Options, lanes: int
+        self,
+        objective: LinearObjective,
+        lams: Array,
+        found: Solutions,
+        options: Options,
+        lanes: int,
     ) -> None:
         self.objective, self.lams, self.found = objective, lams, found
         self.options, self.lanes = options, lanes
-        self.losses, self.slopes = objective.losses(found.x)
+        assert objective.smooth is not None and objective.nonsmooth is not None
+        self.ridge, self.kinks = objective.smooth.ridge, objective.nonsmooth
+        self.losses, self.slopes = objective.loss_and_gradient(found.x)
         self.stiffness, self.last_length = np.ones(len(lams)), np.zeros(len(lams))
         self.careful = np.zeros(len(lams), bool)
         """Marks the strengths whose steps need a factorisation each."""
@@ -107,9 +101,11 @@ class _Window:
                 model, age = SharedModel(self.objective, middle, self.lanes, self.options.tol), 0
                 self.stiffness[:] = 1
             lams, x = self.lams[todo], found.x[todo]
-            pull = 2 * lams[:, None] * self.objective.smooth.ridge * x
+            shrinking = 2 * lams[:, None] * self.ridge * x
             point = Point(
-                x, self.losses[todo] + (pull * x).sum(axis=1) / 2, self.slopes[todo] + pull
+                x,
+                self.losses[todo] + (shrinking * x).sum(axis=1) / 2,
+                self.slopes[todo] + shrinking,
             )
             steps = model.steps(lams, self.stiffness[todo], point, self.careful[todo])
             found.n_iter[todo] += 1
@@ -125,9 +121,12 @@ class _Window:
     ) -> tuple[Array, Array]:
         """Finish the strengths that meet the stopping rule. Mark those that go on, and go fast."""
         found, tol, careful = self.found, self.options.tol, self.careful[todo]
-        total = point.value + self.lams[todo] * self.objective.nonsmooth(point.x)
+        total = point.value + self.lams[todo] * self.kinks(point.x)
         move = abs(steps.z - point.x)
-        length, size = move.max(axis=1), self.objective.error_scales(steps.z, tol < PRECISE)
+        length = move.max(axis=1)
+        size = self.objective.magnitudes(steps.z).max(axis=1, keepdims=True) + TINY
+        if tol < PRECISE:
+            size = np.minimum(size, self.objective.error_scales(steps.z))
         optimality = np.maximum(
             (move / size).max(axis=1), GAP_WEIGHT * steps.decrement / abs(total)
         )
@@ -158,12 +157,12 @@ class _Window:
 
     def _try(self, todo: Array, steps: Steps) -> Array:
         """Keep the steps that descend, and mark them. The others will be shorter next time."""
-        losses, slopes = self.objective.losses(steps.z)
+        losses, slopes = self.objective.loss_and_gradient(steps.z)
         move, change = steps.z - self.found.x[todo], losses - self.losses[todo]
         bend = ((slopes - self.slopes[todo]) * move).sum(axis=1)
         excess = change - (self.slopes[todo] * move).sum(axis=1)
         excess = np.where(abs(change) < BLURRED_CHANGE * abs(losses), bend / 2, excess)
-        excess += self.lams[todo] * (move**2 @ self.objective.smooth.ridge)
+        excess += self.lams[todo] * (move**2 @ self.ridge)
         lower = (excess <= steps.decrement) & np.isfinite(bend + losses)
         moved, stayed = todo[lower], todo[~lower]
         self.found.x[moved] = steps.z[lower]

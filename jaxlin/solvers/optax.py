@@ -11,7 +11,7 @@ from jaxlin.core.arguments import count
 from jaxlin.core.compiled import in_callers_trace, launch
 from jaxlin.core.control import Array, is_traced, namespace
 from jaxlin.core.record import static
-from jaxlin.data.rows import Chunk
+from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
 
@@ -64,7 +64,7 @@ class Optax(Solver):
         return self.batch_size is not None
 
     @property
-    def described(self) -> "Optax":
+    def described(self) -> Optax:
         return self.replace(optimizer=None)
 
     @property

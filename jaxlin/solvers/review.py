@@ -31,7 +31,7 @@ class Stop(NamedTuple):
     confirmed: Array
 
     @staticmethod
-    def of(state: loop.State) -> "Stop":
+    def of(state: loop.State) -> Stop:
         numbers = state.status, state.n_iter, state.highest, state.confirmed
         return Stop(state.move.point, state.newton, *numbers)
 
@@ -45,7 +45,7 @@ class Review(NamedTuple):
     nudges: Array
 
     @staticmethod
-    def first(state: loop.State) -> "Review":
+    def first(state: loop.State) -> Review:
         drift = Drift.none(state.move.point.x)
         return Review(state, drift.step, drift, np.int64(0))
 

@@ -125,7 +125,7 @@ def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful
             rows, rough = min(n, 4 * rows), rough and (stale or rows < n)
     while True:
         source = objective.sample(rows)
-        matrix = source.hessian(objective.off_cusps(point.x), rough=rough)
+        matrix = source.hessian(objective.off_cusps(point.x), np.float32 if rough else float)
         hessian = UpdatedHessian(matrix, next_damping(last.newton, size))
         metric = Metric(hessian, point.x, source.row_count, rough, replacement)
         newton, exact = steer(metric), source is objective and not rough

@@ -23,7 +23,7 @@ class Solutions(NamedTuple):
     """The :class:`Solution` behind it, if it came from the shared loop, and otherwise None."""
 
     @staticmethod
-    def unsolved(x: Array) -> "Solutions":
+    def unsolved(x: Array) -> Solutions:
         count = len(x)
         status, far = np.full(count, Status.MAX_ITER.value), np.full(count, np.inf)
         return Solutions(x, far.copy(), status, np.zeros(count, int), far, np.full(count, None))
@@ -38,13 +38,16 @@ class Solutions(NamedTuple):
         known = self.exact[0] is not None and self.exact[0].slopes is not None
         return np.array([solution.slopes for solution in self.exact]) if known else None
 
-    def put(self, rows: Any, others: "Solutions") -> None:
+    def put(self, rows: Any, others: Solutions) -> None:
         for mine, theirs in zip(self, others, strict=True):
             mine[rows] = theirs
 
     def put_one(self, k: int, solution: Solution) -> None:
         x, objective, status, n_iter, optimality, *_ = solution
         self.put(k, Solutions(x, objective, status.value, n_iter, optimality, solution))
+
+    def repeated(self, count: int) -> Solutions:
+        return Solutions(*(np.repeat(field, count, axis=0) for field in self))
 
     def one(self, k: int) -> Solution:
         x, exact = self.x[k], self.exact[k]

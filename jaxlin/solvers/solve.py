@@ -40,10 +40,6 @@ class Request(NamedTuple):
     history: bool
     progress: bool | None
 
-    @property
-    def is_default(self) -> bool:
-        return self.tol is None and self.max_iter is None and not self.history
-
     def options(self, solver: Solver) -> Options:
         tol, max_iter = self.tol, self.max_iter
         return Options(
@@ -81,11 +77,11 @@ class Solution(NamedTuple):
     rose: bool = False
     """Whether it ended clearly above a value that it had reached."""
 
-    def collapsed(self) -> "Solution":
+    def collapsed(self) -> Solution:
         """For a scale that has shrunk to nothing. No step leads to that limit."""
         return self._replace(status=Status.NO_MINIMUM, newton=NewtonStep.unknown(self.x))
 
-    def on_plateau(self) -> "Solution":
+    def on_plateau(self) -> Solution:
         return self._replace(status=Status.STALLED, newton=self.newton._replace(plateau=np.True_))
 
 
@@ -131,6 +127,8 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
                 break
 
     history = History(*np.concatenate(log).T) if options.history else None
+    if objective.has_vanished(point):
+        code, newton = Status.NO_MINIMUM.value, newton._replace(direction=point.x)
     if code == Status.CONVERGED.value and state.audit is None:
         return converged_solution(objective, point, newton, n_iter)._replace(history=history)
     value, optimality = float(objective.total(point)), float(state.optimality)

@@ -8,10 +8,9 @@ import numpy as np
 from jaxlin.autodiff.landscape import best_etas, curves_upwards
 from jaxlin.core.control import Array, namespace
 from jaxlin.core.status import Status
-from jaxlin.data.rows import Observed, sample_index
+from jaxlin.data.base import Observed, sample_index
 from jaxlin.inputs.checks import live_rows
 from jaxlin.objectives.linear import LinearObjective
-from jaxlin.objectives.restricted import Restricted
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.solve import Solution
 
@@ -31,7 +30,7 @@ class ConstantEtas(NamedTuple):
     observed: Observed
 
     @staticmethod
-    def of(shape: Shape, row: Array, observed: Observed) -> "ConstantEtas":
+    def of(shape: Shape, row: Array, observed: Observed) -> ConstantEtas:
         """Without an intercept, eta is positive if each column keeps to the sign in ``row``."""
         if shape.intercept:
             unit = shape.spread(0.0, 1.0)
@@ -49,7 +48,7 @@ class ConstantEtas(NamedTuple):
         return -namespace(offset).median(offset, axis=0).reshape(-1)[self.output] * self.unit
 
 
-def cold_start(objective: LinearObjective | Restricted, levels: ConstantEtas) -> Array:
+def cold_start(objective: LinearObjective, levels: ConstantEtas) -> Array:
     zero, (_, weights, offset) = np.zeros(len(levels.unit)), levels.observed
     if offset is None or objective.sizes[0] < LARGE_OFFSET:
         return zero
@@ -58,10 +57,10 @@ def cold_start(objective: LinearObjective | Restricted, levels: ConstantEtas) ->
     return zero if best is None else best
 
 
-def central_start(objective: Restricted, levels: ConstantEtas) -> Array:
+def central_start(objective: LinearObjective, levels: ConstantEtas) -> Array:
     """A loss that gives up on distant rows starts among them, at the median of their best etas."""
     y, _, offset = levels.observed
-    if objective.outputs - objective.learned > 1 or curves_upwards(objective.loss, y):
+    if objective.layout.outputs - objective.learned > 1 or curves_upwards(objective.loss, y):
         return cold_start(objective, levels)
     rows = sample_index(len(y), MEDIAN_ROWS) if len(y) > 2 * MEDIAN_ROWS else slice(None)
     best = best_etas(objective.loss, y[rows])
@@ -81,7 +80,7 @@ def failed_at_start(solution: Solution) -> bool:
 def recovered(
     solution: Solution,
     run: Callable[[Array], Solution],
-    objective: LinearObjective | Restricted,
+    objective: LinearObjective,
     levels: ConstantEtas,
 ) -> Solution:
     """If the solve was stillborn, ``run`` from the best constant eta."""
@@ -102,7 +101,7 @@ def better(first: Solution, second: Solution, convex: bool) -> Solution:
     return first if keep and not (convex and second.status is Status.NO_MINIMUM) else second
 
 
-def _lowest(objective: LinearObjective | Restricted, starts: list[Array]) -> Array | None:
+def _lowest(objective: LinearObjective, starts: list[Array]) -> Array | None:
     points = (objective.evaluate(objective.feasible(start)) for start in starts)
     finite = [point for point in points if point.finite]
     return min(finite, key=objective.total).x if finite else None

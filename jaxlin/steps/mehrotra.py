@@ -22,11 +22,11 @@ class PrimalDual(NamedTuple):
     share: Array
     rest: Array
 
-    def moved(self, step: "PrimalDual", primal: float, dual: float) -> "PrimalDual":
+    def moved(self, step: PrimalDual, primal: float, dual: float) -> PrimalDual:
         sizes = primal, primal, primal, dual, dual
         return PrimalDual(*(a + t * b for a, t, b in zip(self, sizes, step, strict=True)))
 
-    def room(self, step: "PrimalDual") -> tuple[float, float]:
+    def room(self, step: PrimalDual) -> tuple[float, float]:
         """The longest primal and dual steps, up to 2, that stay positive."""
         rates = [-(b / a).min() for a, b in zip(self[1:], step[1:], strict=True)]
         return 1 / max(*rates[:2], 0.5), 1 / max(*rates[2:], 0.5)
@@ -54,7 +54,7 @@ def mehrotra_step(
     factor = normal_factor(model, jump * stiffness, curvatures, lines[model.rows :])
 
     x = lines[model.rows :]
-    penalty = model.objective.with_penalty(np.zeros((len(x),) * 2), x)
+    penalty = model.penalty.hessian(x)
 
     def newton(up: Array, down: Array, refine: bool = False) -> PrimalDual:
         """Linearised, with ``above`` and ``below`` moving by these if the shares do not."""
@@ -70,7 +70,7 @@ def mehrotra_step(
             moves, shares = moves + more, shares + stiffness * model.at_kinks(more)
         return PrimalDual(moves, up + rise * shares, down - fall * shares, shares, -shares)
 
-    curved = curvatures.any() or model.objective.has_smooth_penalty
+    curved = curvatures.any() or model.penalty.ridge.any() or not model.penalty.is_ridge
 
     def room(step: PrimalDual, boundary: float) -> tuple[float, float]:
         primal, dual = (min(1.0, boundary * size) for size in point.room(step))

@@ -42,7 +42,7 @@ class NewtonStep(NamedTuple):
     """Whether the objective has been found to be flat round the point, and not least there."""
 
     @staticmethod
-    def unknown(x: Array) -> "NewtonStep":
+    def unknown(x: Array) -> NewtonStep:
         far, none = np.float64(np.inf), namespace(x).zeros_like(x)
         return NewtonStep(
             none, far, far, far, np.False_, far, np.float64(0), np.False_, far, np.float64(0)

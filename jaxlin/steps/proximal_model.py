@@ -62,9 +62,9 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
 
     def descend(origin: Iterate, steps: Array) -> Iterate:
         return while_loop(
-            lambda s: (s[1] > 0) & (s[0].pull > 0),
+            lambda s: (s[1] > 0) & (s[0].residual[0] > 0),
             lambda s: (fista_step(curvature.times, metric, penalty, s[0]), s[1] - 1),
-            (Descent(origin, origin), steps),
+            (Descent.at(origin), steps),
         )[0].current
 
     def take_turns(state: tuple[Iterate, Solved, Array, Array]) -> tuple:

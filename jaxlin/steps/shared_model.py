@@ -11,8 +11,8 @@ from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import TINY, Array, namespace, while_loop
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
+from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.nonsmooth import Nonsmooth
-from jaxlin.objectives.restricted import Restricted
 from jaxlin.steps.cholesky import DAMPING, ROUGH_PIVOT
 from jaxlin.steps.curvature import Dense
 from jaxlin.steps.fista import Descent, Iterate, fista_step
@@ -22,7 +22,7 @@ from jaxlin.steps.newton_step import newton_step
 SIZES = 64, 256, 512, 768, 1152, 1728, 2592, 4096
 LANES = 8  # a product with this many vectors takes twice as long as with one
 MAX_STEPS = 1000  # by then a factorisation for each strength would have been as quick
-LONE_STEPS = 200  # the same for a single strength, whose steps run on the host
+HOST_STEPS = 200  # the same for steps that run in NumPy
 ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
 
 
@@ -50,14 +50,16 @@ class _Model(NamedTuple):
 class SharedModel:
     """The Hessian of the loss at one point, standing in for that at points nearby."""
 
-    def __init__(self, objective: Restricted, x: Array, lanes: int, tol: float) -> None:
+    def __init__(self, objective: LinearObjective, x: Array, lanes: int, tol: float) -> None:
         self._objective, self._lanes, size = objective, lanes, len(x)
-        weights = objective.observed.weights
-        self._unit = 1.0 if weights is None else weights.max()  # keeps within float32's range
-        self._gram = objective.loss_hessian(x, np.float32, self._unit)
+        assert objective.smooth is not None and objective.nonsmooth is not None
+        self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
+        self._unit = objective.mean_weight  # keeps the Hessian within float32's range
+        hessian = objective.loss_hessian(x, np.float32, self._unit)
+        self._gram = hessian.astype(np.float32, copy=False)
         diagonal = abs(self._gram.diagonal()).astype(float)
         self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
-        self._model = _Model(self._gram, objective.smooth.ridge, objective.nonsmooth)
+        self._model = _Model(self._gram, self._ridge, self._kinks)
         if lanes > 1:
             self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
         # For a quadratic loss the model is the objective, so the first step can be the answer.
@@ -68,7 +70,7 @@ class SharedModel:
     def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
         """In float64, with the ridge."""
         matrix = self._gram * np.float64(stiffness * self._unit)
-        np.einsum("ii->i", matrix)[:] += 2 * lam * self._objective.smooth.ridge
+        np.einsum("ii->i", matrix)[:] += 2 * lam * self._ridge
         return matrix
 
     def steps(self, lams: Array, stiffness: Array, points: Point, careful: Array) -> Steps:
@@ -78,14 +80,16 @@ class SharedModel:
         """
         (x, _, gradient), objective, quick = points, self._objective, np.flatnonzero(~careful)
         z, residual, complete = x.copy(), np.zeros(x.shape), np.zeros(len(x), bool)
-        kinks = objective.nonsmooth
+        kinks = self._kinks
         if len(quick):
             own = lams[quick], stiffness[quick], x[quick], gradient[quick]
             z[quick], slope, complete[quick] = self._descend(*own)
             residual[quick] = kinks.times(lams[quick, None]).residual(z[quick], slope)
         for k in np.flatnonzero(careful):
             alone, point = objective.at(lams[k]), Point(*(field[k] for field in points))
-            matrix = alone.lent(self.matrix(lams[k], stiffness[k]), x[k] != 0)
+            matrix = alone.fix_gauge(
+                self.matrix(lams[k], stiffness[k]), alone.gauge_among(x[k] != 0)
+            )
             newton = newton_step(alone, point, Dense(alone, point, matrix, DAMPING))
             z[k] = alone.feasible(x[k] + newton.direction)
             complete[k] = newton.certain and newton.pivot > ROUGH_PIVOT
@@ -111,18 +115,14 @@ class SharedModel:
 
     def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Array, Array] | None:
         """Cholesky's factor at a unit diagonal and what scales to that, if float32 resolves it."""
-        gram = (
-            self._objective.lent(self._gram.copy(), free)
-            if self._objective.shiftless
-            else self._gram
-        )
+        gram = self._objective.fix_gauge(self._gram, self._objective.gauge_among(free))
         matrix = gram.compress(free, axis=0).compress(free, axis=1)
-        kinks = self._objective.nonsmooth
+        kinks = self._kinks
         if isinstance(kinks, Kinks) and kinks.groups is not None:  # they bend least where largest
             bend = kinks.take(free).times(lam / self._unit).face(z[free]).bend
             assert bend is not None
             matrix += bend.matrix(np.float32)
-        diagonal = matrix.diagonal() + 2 * lam * self._objective.smooth.ridge[free] / self._unit
+        diagonal = matrix.diagonal() + 2 * lam * self._ridge[free] / self._unit
         if not diagonal.min() > 0:
             return None
         unit = (diagonal**-0.5).astype(np.float32)
@@ -137,21 +137,22 @@ class SharedModel:
         self, lams: Array, stiffness: Array, x: Array, gradient: Array
     ) -> tuple[Array, ...]:
         """The ends, the model's gradients there, and whether FISTA had finished."""
-        (count, size), objective, stiffness = x.shape, self._objective, self._unit * stiffness
-        scales = np.outer(stiffness, self._diagonal) + np.outer(2 * lams, objective.smooth.ridge)
+        (count, size), stiffness = x.shape, self._unit * stiffness
+        scales = np.outer(stiffness, self._diagonal) + np.outer(2 * lams, self._ridge)
         reach = abs(gradient / scales).max(axis=1) + abs(x).max(axis=1) + TINY
         numbers = np.array([lams, stiffness, reach, np.full(count, self._accuracy)]).T
         vectors = np.zeros((count, 3, len(self._model.ridge)))
         vectors[:, 0, :size], vectors[:, 1, :size], vectors[:, 2, size:] = x, gradient, 1
-        vectors[:, 2, :size] = objective.nonsmooth.metric(scales)
+        vectors[:, 2, :size] = self._kinks.metric(scales)
         if self._lanes == 1:
-            ends = [_fista(self._model, *lane) for lane in zip(numbers, vectors, strict=True)]
-            z, slope, complete = map(np.array, zip(*ends, strict=True))
+            z, slope, complete = _fista(self._model, numbers, vectors, HOST_STEPS)
         else:
             groups = (
                 np.arange(count + -count % self._lanes).reshape(-1, self._lanes).clip(0, count - 1)
             )
-            ends = to_host([launch(_fista, self._model, numbers[g], vectors[g]) for g in groups])
+            ends = to_host(
+                [launch(_fista, self._model, numbers[g], vectors[g], MAX_STEPS) for g in groups]
+            )
             z, slope, complete = map(np.concatenate, zip(*ends, strict=True))
         return z[:count, :size], slope[:count, :size], complete[:count]
 
@@ -163,15 +164,15 @@ def _padded(values: Array, size: int) -> Array:
     return padded
 
 
-def _fista(model: _Model, numbers: Array, vectors: Array) -> tuple[Array, Array, Array]:
-    """For one lane on the host, or for several in step when traced.
+def _fista(model: _Model, numbers: Array, vectors: Array, most: int) -> tuple[Array, Array, Array]:
+    """For several strengths in step, with a row of ``numbers`` and of ``vectors`` for each.
 
     The iterates are float64. Only their moves are rounded, for the product.
     """
-    xp, lone = namespace(vectors), vectors.ndim == 2
+    xp, count = namespace(vectors), len(numbers)
 
     def step(numbers: Array, metric: Array, state: Descent) -> Descent:
-        lam, stiffness, reach, _ = numbers
+        lam, stiffness, reach = (numbers[..., k, None] for k in range(3))
 
         def times(v: Array) -> Array:
             product = (v * (1 / reach)).astype(np.float32) @ model.matrix
@@ -180,20 +181,18 @@ def _fista(model: _Model, numbers: Array, vectors: Array) -> tuple[Array, Array,
         return fista_step(times, metric, model.kinks.times(lam), state)
 
     def iterate(state: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
-        descent, target, count = state
-        descent = (step if lone else jax.vmap(step))(numbers, vectors[..., 2, :], descent)
-        first = numbers[..., 3] ** 2 * descent.pull
-        return descent, xp.where(target == np.inf, first, target), count + 1
+        descent, target, steps = state
+        descent = (step if xp is np else jax.vmap(step))(numbers, vectors[:, 2], descent)
+        first = numbers[:, 3:] ** 2 * descent.residual
+        return descent, xp.where(target == np.inf, first, target), steps + 1
 
     def unfinished(descent: Descent, target: Array) -> Array:
-        return (descent.pull > target) | (descent.pull == np.inf)
+        return (descent.residual > target) | (descent.residual == np.inf)
 
-    start, ones = Iterate(vectors[..., 0, :], vectors[..., 1, :]), np.ones(vectors.shape[:-2])
+    start, far = Iterate(vectors[:, 0], vectors[:, 1]), np.full((count, 1), np.inf)
     descent, target, _ = while_loop(
-        lambda state: (
-            unfinished(*state[:2]).any() & (state[2] < (LONE_STEPS if lone else MAX_STEPS))
-        ),
+        lambda state: unfinished(*state[:2]).any() & (state[2] < most),
         iterate,
-        (Descent(start, start, ones, 0 * ones, np.inf * ones), np.inf * ones, np.int64(0)),
+        (Descent.at(start), far, np.int64(0)),
     )
-    return *descent.current, ~unfinished(descent, target)
+    return *descent.current, ~unfinished(descent, target)[:, 0]

@@ -43,7 +43,7 @@ def test_every_draw_is_solved_fully(name):
 
 @given(st.integers(0, 99), st.integers(2, 3000), st.integers(0, 70), st.integers(1, 40))
 def test_a_draw_does_not_depend_on_its_batch(seed, n, first, size):
-    resampling = Resampling.of(seed, n, np.arange(n), None)
+    resampling = Resampling(seed, n, None)
     counts = resampling.counts(first, first + size)
     assert (counts.sum(axis=0) == n).all()
     assert np.array_equal(counts, resampling.counts(0, first + size)[:, first:])

@@ -12,7 +12,8 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import jaxlin as jl
 from jaxlin.analysis.folds import read_folds
-from jaxlin.fitting.reading import read_problem
+from jaxlin.data.row_keys import RowIds
+from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.models.model import as_model
 from jaxlin.problems.problem import Given
 from tests.support import assert_close, data, sparse_data
@@ -152,8 +153,14 @@ def test_the_ways_of_giving_folds_agree():
 def test_dealt_folds_are_stratified_and_leave_out_rows_of_no_weight(counts, folds, seed):
     y = np.append(np.repeat(np.arange(len(counts)), counts), 0)
     X, weights = np.ones((len(y), 1)), np.arange(len(y)) < len(y) - 1
-    problem = read_problem(as_model(jl.softmax), Given(X, y, weights, None, True, False))[0]
-    splits = read_folds(folds, seed, None, problem, X, y)
+    problem = read_problem(as_model(jl.softmax), Given(X, y, weights, None, True, False), Needs())[
+        0
+    ]
+    ids = RowIds(np.arange(len(y)))
+    splits = [
+        (np.flatnonzero(fold.train(ids)), fold.test_rows)
+        for fold in read_folds(folds, seed, None, problem, X, y)
+    ]
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(len(y) - 1))
     assert all(len(np.union1d(*fold)) == sum(map(len, fold)) == len(y) - 1 for fold in splits)
     shares = np.array([np.bincount(y[test], minlength=len(counts)) for _, test in splits])
@@ -316,9 +323,11 @@ def test_a_strength_whose_parameter_is_at_its_limit_still_competes():
 @given(seed=st.integers(0, 1000))
 def test_grouped_folds_spread_a_rare_class(seed):
     X, y = data()[0], np.isin(np.arange(200), [3, 4, 52, 55])
-    problem = read_problem(as_model(jl.logistic01), Given(X, y, None, None, True, False))[0]
+    problem = read_problem(as_model(jl.logistic01), Given(X, y, None, None, True, False), Needs())[
+        0
+    ]
     folds = read_folds(5, seed, np.arange(200) // 10, problem, X, y)
-    assert sorted(y[test].sum() for _, test in folds) == [0, 0, 0, 2, 2]
+    assert sorted(y[fold.test_rows].sum() for fold in folds) == [0, 0, 0, 2, 2]
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")

@@ -54,5 +54,5 @@ report("strength", jl.ridge(1 + process), X[own], y[own], mesh=mesh)
 
 if process:  # it dies in the middle of a fit
     calls, usual = iter(range(99)), Hosts.sum
-    Hosts.sum = lambda *arguments: usual(*arguments) if next(calls) < 9 else os._exit(9)
+    Hosts.sum = lambda *arguments: usual(*arguments) if next(calls) < 2 else os._exit(9)
 jl.fit(jl.squared_error, X[own], y[own], mesh=mesh)

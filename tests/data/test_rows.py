@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from jax.tree_util import Partial
 
 from jaxlin.core import threads
-from jaxlin.data import rows
+from jaxlin.data.base import SAMPLE_RUN, Observed, sample_index
+from jaxlin.data.tiled import TiledRows
 from jaxlin.matrices import tiles as tiling
-from jaxlin.matrices.block import Scaling, unpack
+from jaxlin.matrices.block import Scaling, assembled
 from tests.support import assert_close
 
 P = 40
@@ -19,7 +20,7 @@ def sums(batch):
     weighted = batch.weigh(batch.observed.y)
     return (
         batch.design.rmatvec(weighted),
-        batch.design.gram(weighted[None], float),
+        batch.design.gram(weighted[None, None], None, float),
         batch.live.sum(),
     )
 
@@ -59,19 +60,19 @@ def test_sums_equal_numpy(layout, dtype, n, misalignment, stride):
     weights = 1.0 * rng.integers(0, 3, n)
     frame = Scaling(rng.normal(size=P), rng.random(P), intercept=True)
     tiles = tiling.Tiles(laid_out(X, layout, misalignment), compact=False)
-    source = rows.Rows.of(tiles, rows.Observed(y, weights, None), frame).replace(stride=stride)
-    pull, gram, count = source.total(Partial(sums))
+    source = TiledRows.of(tiles, Observed(y, weights, None), frame).replace(stride=stride)
+    pull, gram, count = source.sum(Partial(sums))
 
     read = np.arange(n) // tiles.unit % stride == 0
     Z = np.column_stack([(X - frame.centre) * frame.inverse_scale, np.ones(n)])
     assert (len(source), count) == (read.sum(), (read & (weights > 0)).sum())
     assert_close(pull, (read * weights * y) @ Z, 1e-12)
-    assert_close(unpack(gram)[0], (Z.T * (read * weights * y)) @ Z, 1e-12)
+    assert_close(assembled(gram, None), (Z.T * (read * weights * y)) @ Z, 1e-12)
 
 
 @given(n=st.integers(100, 10**7), share=st.floats(0, 0.5))
 def test_a_sample_has_distinct_rows_from_all_over(n, share):
-    index = rows.sample_index(n, min(5000, int(share * n)))
+    index = sample_index(n, min(5000, int(share * n)))
     assert (np.diff(index) > 0).all()
     assert 0 <= index[0] <= index[-1] < n
-    assert np.diff(index, prepend=0, append=n).max() <= 2 * n * rows.SAMPLE_RUN / len(index)
+    assert np.diff(index, prepend=0, append=n).max() <= 2 * n * SAMPLE_RUN / len(index)

@@ -28,7 +28,7 @@ def test_a_sharded_array_is_summed_where_it_lies(mesh, monkeypatch):
     columns, y = jax.device_put((np.float32(X), BINARY), NamedSharding(mesh, PartitionSpec("rows")))
     assert len(columns.sharding.device_set) == 4
     expected = jl.fit(jl.l1_logistic(30), np.float32(X), BINARY)
-    monkeypatch.setattr("jaxlin.fitting.fit.read_problem", None)
+    monkeypatch.setattr("jaxlin.fitting.reading.read_array", None)
     assert_close(jl.fit(jl.l1_logistic(30), columns, y), expected, 1e-6)
 
 
@@ -50,7 +50,6 @@ def test_what_a_mesh_cannot_do(mesh):
     for call, message in [
         (lambda: jl.fit(jl.ridge(), by_columns, Y), "split by columns"),
         (lambda: jl.fit(jl.ridge(), holed, Y, mesh=mesh), "NaN at row 600"),
-        (lambda: jl.fit(jl.ridge(), X, Y, mesh=mesh, starts=2), "starts"),
         (lambda: jl.fit(jl.ridge(), X, Y, mesh=4), "Mesh"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

@@ -38,19 +38,19 @@ def test_the_products_are_those_of_dense_columns(seed, intercept, weighted):
     ours = SparseGathered(sparse.Sparse(sp.csr_array(columns)), weights, intercept)
     theirs, wanted = Gathered(columns, weights, intercept), rng.random(len(ours.scale)) < 0.7
     wanted[1] = True
-    ours.hold(wanted), theirs.hold(wanted)
-    size, rows = len(ours.held), slice(7, 150)
-    c, output = rng.normal(size=(2, 2, ours.n)), np.repeat([0, 1], size)
+    blocks = [each.hold(wanted).block(slice(7, 150)) for each in (ours, theirs)]
+    size, c = len(ours.held), rng.normal(size=(2, 2, 143))
     c += c.transpose(1, 0, 2)
     for name, arguments in {
-        "times": (rng.normal(size=(3, size)), rows),
-        "pull": (c[0, :, rows], rows),
-        "pull_squares": (c[0],),
-        "panel": (rows,),
-        "gram": (c[..., rows], rows, output, np.tile(np.arange(size), 2), float),
-        "pull_all": (c[0],),
+        "matvec": (rng.normal(size=(3, size)),),
+        "rmatvec": (c[0],),
+        "rmatvec_squares": (c[0],),
+        "dense": (np.arange(size),),
+        "gram": (c, None, float),
     }.items():
-        assert_close(getattr(ours, name)(*arguments), getattr(theirs, name)(*arguments), 1e-8)
+        assert_close(*(getattr(block, name)(*arguments) for block in blocks), 1e-8)
+    slopes = rng.normal(size=(2, ours.n))
+    assert_close(ours.rmatvec_all(slopes), theirs.rmatvec_all(slopes), 1e-8)
 
 
 CASES = {
@@ -60,6 +60,7 @@ CASES = {
     "quantile": (jl.quantile(0.3) + jl.l2(0.1), Y, {}),
     "learned": (jl.student_t(), Y, {}),
     "cg": (jl.logistic01 + jl.l2(1), BINARY, {"solver": jl.Newton("cg")}),
+    "sampled": (jl.logistic01, BINARY, {"solver": jl.SampledNewton()}),
     "lbfgs": (jl.huber(), Y, {"solver": jl.LBFGS()}),
     "optax": (jl.ridge(2), Y, {"solver": jl.Optax(optax.sgd(1e-3), precondition=True)}),
 }
@@ -118,8 +119,10 @@ def test_bad_input():
     ignoring = jl.fit(jl.ridge(), holed, Y, weights=np.arange(300) > 0)
     assert_close(ignoring.coef, jl.fit(jl.ridge(), X[1:], Y[1:]).coef, 1e-7)
     for call, message in [
-        (lambda: jl.fit(jl.ridge(), CSR, Y, starts=2), "starts"),
-        (lambda: jl.fit(jl.ridge(), CSR, Y, solver=jl.SampledNewton()), "sparse X"),
+        (
+            lambda: jl.fit(jl.ridge(), CSR, Y, solver=jl.Optax(optax.sgd(1), batch_size=9)),
+            "sparse X",
+        ),
         (lambda: jl.fit(jl.ridge(), CSR, Y, solver=jl.Optax(optax.lbfgs())), "line search"),
         (lambda: jl.closed_form.ols(CSR, Y), "closed form"),
         (lambda: jax.jit(lambda y: jl.fit(jl.ridge(), CSR, y))(Y), "traced fit"),

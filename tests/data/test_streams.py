@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlin as jl
-from jaxlin.data.fingerprint import fingerprint
-from jaxlin.data.source import Tally
-from jaxlin.fitting import from_source
+from jaxlin.data.piece import Tally
+from jaxlin.data.row_keys import fingerprint, row_hashes
+from jaxlin.problems import plan
 from tests.support import assert_close, data
 
 X, Y = data(n=3000)
@@ -142,7 +142,7 @@ def test_tallies_and_fingerprints_add_up(seed, cut):
     parts = np.split(rng.permutation(rows), [cut])
     first, second = (Tally.of(len(a), None, a.mean(axis=0), a.std(axis=0)) for a in parts)
     np.testing.assert_allclose(first.plus(second).sd, rows.std(axis=0), rtol=1e-8)
-    assert sum(map(fingerprint, parts)) % 2**64 == fingerprint(rows)
+    assert sum(fingerprint(row_hashes(a)) for a in parts) % 2**64 == fingerprint(row_hashes(rows))
 
 
 @pytest.mark.parametrize(
@@ -159,8 +159,10 @@ def test_tallies_and_fingerprints_add_up(seed, cut):
         (lambda: jl.fit(jl.ridge(), stream(X, Y), Y), "blocks hold its y"),
         (lambda: jl.fit(jl.logistic01, stream(X, CLASSES)), "3 distinct labels"),
         (lambda: jl.fit(jl.quantile(), stream(X, Y)), "kinks"),
-        (lambda: jl.path(jl.lasso(), stream(X, Y)), "is a stream"),
-        (lambda: jl.infer(jl.ridge(), stream(X, Y)), "is a stream"),
+        (lambda: jl.cross_validate(jl.lasso(), stream(X, Y), metric=max), "a metric"),
+        (lambda: jl.cross_validate(jl.lasso(), stream(X, Y), folds=[([0], [1])]), "row numbers"),
+        (lambda: jl.bootstrap(jl.ridge(), stream(X, Y), draws=2).counts(0), "no process holds"),
+        (lambda: jl.fit(jl.ridge(), X, Y).predict(stream(X, Y)), "is a stream"),
     ],
 )
 def test_bad_input(call, message):
@@ -169,7 +171,7 @@ def test_bad_input(call, message):
 
 
 def test_a_memory_map(tmp_path, monkeypatch):
-    monkeypatch.setattr(from_source, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(plan, "streams_memory_map", lambda *sizes: True)
     np.save(tmp_path / "X", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     for model in jl.logistic01, jl.hinge:

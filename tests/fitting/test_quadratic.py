@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlin as jl
-from jaxlin.steps.homotopy import homotopy
+from jaxlin.solvers.homotopy import homotopy
 from tests.support import assert_close, assert_kkt, data
 
 

@@ -11,8 +11,6 @@ from scipy.special import expit
 import jaxlin as jl
 from jaxlin.autodiff.row_loss import row_loss
 from jaxlin.matrices.gathered import Gathered
-from jaxlin.objectives import restricted
-from jaxlin.routes import choice
 from tests.support import assert_close, assert_kkt, sparse_data
 
 N, P = 150, 200
@@ -32,7 +30,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("standardize", [False, True])
-def test_working_sets_give_the_fit_to_all_columns(name, standardize, monkeypatch):
+def test_working_sets_give_the_fit_to_all_columns(name, standardize, choose_plan):
     (kind, model), rng = MODELS[name], np.random.default_rng(0)
     X, y = sparse_data(kind, N, P)
     X = (X + 3) * rng.lognormal(0, 0.5, P)
@@ -42,7 +40,7 @@ def test_working_sets_give_the_fit_to_all_columns(name, standardize, monkeypatch
         "standardize": standardize,
     }
     fit = jl.fit(model, X, y, **options)
-    monkeypatch.setattr(choice, "WIDE_COLUMNS", np.inf)
+    choose_plan(working_sets=False, selected=False)
     whole = jl.fit(model, X, y, **options)
     assert_close(fit, whole, 1e-6)
     assert fit.objective == pytest.approx(whole.objective, rel=1e-11)
@@ -51,8 +49,8 @@ def test_working_sets_give_the_fit_to_all_columns(name, standardize, monkeypatch
 
 @pytest.mark.parametrize("ratio", [2, 1, 0.1, 1e-4])
 @pytest.mark.parametrize("dense", [4096, 10], ids=["dense", "matrix-free"])
-def test_every_column_is_certified(ratio, dense, monkeypatch):
-    monkeypatch.setattr(restricted, "DENSE_PARAMETERS", dense)
+def test_every_column_is_certified(ratio, dense, choose_plan):
+    choose_plan(max_factorised=dense)
     X, y = sparse_data("binary", 80, 3000)
     lam = ratio * abs((y - y.mean()) @ X).max()
     fit = jl.fit(jl.l1_logistic(lam), X, y)
@@ -92,12 +90,10 @@ def test_gathered_columns_are_those_asked_for(requests):
         np.column_stack([X, np.ones(9)])[weights > 0],
     )
     for wanted in map(np.array, requests):
-        columns.hold(wanted)
+        values = columns.hold(wanted).dense(np.arange(wanted.sum()))
         held = columns.held
         assert sorted(held) == np.flatnonzero(wanted).tolist()
-        assert np.allclose(
-            columns.values.T * columns.scale[held] + columns.centre[held], full[:, held]
-        )
+        assert np.allclose(values.T * columns.scale[held] + columns.centre[held], full[:, held])
 
 
 @pytest.mark.parametrize(

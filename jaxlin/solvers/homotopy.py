@@ -7,8 +7,18 @@ The minimiser is linear in ``lam`` between the points at which a coefficient ent
 import numpy as np
 
 from jaxlin.core.control import Array
+from jaxlin.solvers.newton import ProximalNewton
 
 EVENTS = 10  # for each coefficient; only ties that cycle would need more
+
+
+class Homotopy(ProximalNewton):
+    """The exact method for a quadratic loss with ``l1``, and the default for few columns.
+
+    It follows the solution from the empty model down to the strength that is wanted, and counts as
+    one iteration. Where it does not apply, or the columns are too nearly dependent for it,
+    :class:`ProximalNewton` runs instead and the result says so.
+    """
 
 
 def homotopy(H: Array, b: Array, strength: Array, lams: Array) -> Array:

@@ -1,0 +1,52 @@
+"""An X in memory as :class:`Data`, in each of the ways that its kernels can run."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.data.base import Data, Observed
+from jaxlin.data.on_host import HostRows
+from jaxlin.data.tiled import TiledRows
+from jaxlin.inputs.checks import live_rows
+from jaxlin.inputs.sparse import Sparse
+from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.dense import ScaledView
+from jaxlin.matrices.matrix import HostMatrix
+from jaxlin.matrices.sparse_columns import SparseColumns
+from jaxlin.matrices.tiles import Tiles
+
+COPIED_ELEMENTS = 2**23  # NumPy keeps a scaled copy of no more than these
+
+
+class Execution(enum.Enum):
+    """How a solve runs."""
+
+    NUMPY = enum.auto()
+    """The solver and the kernels run in NumPy."""
+    FUSED = enum.auto()
+    """The solver runs in NumPy, between passes over the data that XLA has compiled."""
+    PROGRAM = enum.auto()
+    """The whole solve is one compiled program."""
+
+
+def rows_in_memory(X: Any, observed: Observed, scaling: Scaling, execution: Execution) -> Data:
+    """A sparse X is always multiplied on the host."""
+    if execution is Execution.NUMPY or isinstance(X, Sparse):
+        return host_rows(X, observed, scaling, np.arange(len(X)))
+    tiles = Tiles(X, compact=execution is Execution.PROGRAM)
+    tiled = TiledRows.of(tiles, observed, scaling)
+    return next(tiled.chunks()) if tiles.compact else tiled
+
+
+def host_rows(X: Any, observed: Observed, scaling: Scaling, positions: Array) -> HostRows:
+    live = live_rows(observed.weights)
+    design: HostMatrix
+    if isinstance(X, Sparse):
+        design = SparseColumns.of(X.csr if isinstance(live, slice) else X.csr[live], scaling)
+    else:
+        design = ScaledView(X, scaling, None if isinstance(live, slice) else live)
+        if X.size <= COPIED_ELEMENTS:
+            design = design.block(slice(None))
+    return HostRows(design, observed.map(lambda values: values[live]), positions[live])

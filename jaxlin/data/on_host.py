@@ -1,0 +1,82 @@
+"""Rows in memory whose kernels run in NumPy, so that nothing is compiled for their shapes."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxlin.core.control import Array
+from jaxlin.core.threads import runs, share
+from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
+from jaxlin.matrices.dense import ScaledView
+from jaxlin.matrices.matrix import HostMatrix
+
+# Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
+BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
+SCALED_ELEMENTS = 2**17  # a block that is scaled as it is read should stay in L2
+
+
+class HostRows(Data):
+    """Only the rows of positive weight."""
+
+    X: HostMatrix
+    observed: Observed
+    positions: Array
+    """Each row's number among those that the user gave."""
+    curvature: Array | None = None
+
+    @property
+    def is_fused(self) -> bool:
+        return False
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def batch(self, rows: slice = slice(None)) -> Batch:
+        curvature = None if self.curvature is None else self.curvature[..., rows]
+        observed = self.observed.map(lambda values: values[rows])
+        return Batch(self.X.block(rows), observed, curvature=curvature)
+
+    def sum(self, kernel: Kernel, *, gram: bool = False, numbers: int = 1) -> Any:
+        return functools.reduce(added, self._in_threads(kernel, added, gram, numbers))
+
+    def storing(self, curvature: Callable[[Batch], Array]) -> HostRows:
+        """NumPy takes longer to evaluate a loss than to read a number back."""
+        return self.replace(curvature=self.joined(curvature))
+
+    def joined(self, kernel: Callable[[Batch], Array], numbers: int = 1) -> Array:
+        """The results of a kernel that gives an entry for each row, on its last axis."""
+        lanes = self._in_threads(lambda batch: [kernel(batch)], operator.iadd, False, numbers)
+        return np.concatenate([part for lane in lanes for part in lane], axis=-1)
+
+    def sample(self, size: int) -> HostRows:
+        return self.take(sample_index(len(self), size))
+
+    def take(self, rows: Array) -> HostRows:
+        observed = self.observed.map(lambda values: values[rows])
+        return HostRows(self.X.take(rows), observed, self.positions[rows])
+
+    def sum_on_host(self, function: Callable[[HostRows], Any], most: int) -> Any:
+        return functools.reduce(added, map(function, self.parts(most)))
+
+    def parts(self, most: int) -> Iterator[HostRows]:
+        for rows in runs(0, len(self), most):
+            observed = self.observed.map(lambda values, rows=rows: values[rows])  # type: ignore[misc]
+            yield HostRows(self.X.block(rows), observed, self.positions[rows])
+
+    def _in_threads(self, kernel: Kernel, combine: Any, gram: bool, numbers: int) -> list[Any]:
+        """For each thread's share of the rows, its blocks' results combined."""
+        X, most = self.X, (GRAM_NUMBERS if gram else BLOCK_NUMBERS) // numbers
+        if isinstance(X, ScaledView):
+            most = min(most, SCALED_ELEMENTS // (X.width + 1) * (8 if gram else 1))
+
+        def lane(first: int, stop: int) -> Any:
+            blocks = runs(first, stop, max(most, 256 if gram else 64))
+            return functools.reduce(combine, (kernel(self.batch(rows)) for rows in blocks))
+
+        # Measured, in entries of a pass: a product with each further vector costs an eighth of the
+        # first, and a number that the loss computes as much as ten columns.
+        products = X.width * numbers**0.5 / 64 if gram else numbers / 8
+        return share(lane, len(X), len(X) * (X.cost * (1 + products) + 10 * numbers) / 4)

@@ -1,0 +1,306 @@
+"""The plan of a fit: which solver runs, on which columns, and what is compiled.
+
+Every size at which one method gives way to another is in this file. :func:`choose` is a pure
+function of the call's arguments, so the same call always gives the same bits.
+"""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlin.data.in_memory import Execution
+from jaxlin.matrices.tiles import COMPACT_ELEMENTS
+from jaxlin.models.model import Penalty
+from jaxlin.models.terms import L1, L2, Custom, GroupL1, Term, Tikhonov
+from jaxlin.objectives.shape import Shape
+from jaxlin.solvers.base import Solver
+from jaxlin.solvers.homotopy import Homotopy
+from jaxlin.solvers.interior_point import InteriorPoint
+from jaxlin.solvers.newton import Newton, ProximalNewton
+from jaxlin.solvers.sampled_newton import SampledNewton
+
+# What is compiled. A fused pass over a large X takes under half of NumPy's time, and a compiled
+# loss about a third, but each takes a tenth of a second or more to compile.
+NUMPY_ENTRIES = 1_000_000  # of a dense X, times the outputs
+NUMPY_ETAS = 20_000  # rows times outputs
+# Up to about this many multiplications in a Hessian, exact Newton on one core beats threads and
+# samples, and a compiled solve is best made one program.
+SMALL_WORK = 2.6e7
+THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
+
+# Factorising the Hessian against conjugate gradients, which need about 100 passes. Each is a
+# number of parameters.
+ALWAYS_FACTORISED = 600
+ALWAYS_FACTORISED_WITH_KINKS = 1500  # only those that are off a kink are factorised
+FACTORISED_IF_TALL, FACTORISED_OUTPUTS = 4500, 100
+FACTORISED_IN_USE = 4096  # for a working set, a covariance or a search for dependent columns
+FACTORISED_IF_SPARSE = 500  # products with a sparse X cost so little that a ridge needs no more
+FACTORISED_FUNCTION = 400  # for minimize, where a Hessian costs a gradient for each parameter
+MAX_FACTORISED_BY_NAME = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
+MAX_WHITENED = 2000  # a traced fit makes its columns orthogonal
+
+# Working sets need at least so many columns, and at most so many rows for each.
+WIDE_COLUMNS, WIDE_ROWS = 150, 30
+WHOLE_ENTRIES = 200_000  # a pass over fewer costs less than choosing a set
+MAX_REDUCED_ROWS = 4000  # beyond this, the Hessian in the span of the rows is too large
+
+# A quadratic loss is solved from its Gram matrix.
+EXACT_WORK = 3e8  # rows times squared columns. With more, a sampled Hessian is quicker.
+HOMOTOPY_COLUMNS, HOMOTOPY_PATH_COLUMNS = 64, 300  # each of its steps costs their square
+COMPRESSED_COLUMNS = 1500  # with more, the Gram matrix of a working set is usually far cheaper
+
+# A path's steps converge only linearly, so they need a tighter tolerance than Newton's for six
+# digits. On large data, 1e-8 in the objective is enough, and takes half the passes.
+PATH_TOL, LARGE_PATH_TOL, LARGE_PATH_ENTRIES = 1e-7, 1e-4, 150_000
+
+BATCHED_PARAMETERS = 128  # with more, a Hessian for each draw costs more than fitting it alone
+# Entries of X for which whole fits run in a thread each. With fewer, Python's lock takes most of
+# the time, and with more, one fit keeps the threads busy.
+THREADED_FITS = range(50_000, 10**7)
+STREAMED_BYTES = 2**26  # a smaller memory map is read like any array
+# Folds, strengths and draws that share the passes over a source, and the entries of their Hessians.
+JOBS_IN_STEP, ENTRIES_IN_STEP = range(16, 257), 2**24
+
+
+class Placement(enum.Enum):
+    """Where the rows live."""
+
+    MEMORY = enum.auto()
+    STREAM = enum.auto()
+    DEVICES = enum.auto()
+    ACCELERATORS = enum.auto()
+
+    @property
+    def is_on_host(self) -> bool:
+        return self in (Placement.MEMORY, Placement.STREAM)
+
+
+class Summary(NamedTuple):
+    """The sizes of a problem."""
+
+    n: int
+    shape: Shape
+    entries: int
+    """How many are stored in X."""
+    sparse: bool = False
+    placement: Placement = Placement.MEMORY
+
+
+class Traits(NamedTuple):
+    """What has been found out about the loss."""
+
+    quadratic: bool = False
+    """Whether it is quadratic in a single eta."""
+    kinks: bool = False
+    separate: bool = False
+    """Whether y has several columns, each a target of its own."""
+
+
+class Plan(NamedTuple):
+    solver: Solver
+    """The one that iterates."""
+    reduced: bool
+    """Whether to solve a wide ridge in the span of its rows, by a plan of its own."""
+    exact: bool
+    """Whether first to try solving a quadratic loss from its Gram matrix."""
+    selected: bool
+    """Whether columns are selected and multiplied by on the host, or else all taken as they are."""
+    working_sets: bool
+    execution: Execution
+    jit_loss: bool
+    """Whether the loss is compiled where the products with X are not."""
+    factorised: bool
+    """Whether the Hessian in all the parameters is formed, or else only multiplied by."""
+    max_factorised: int
+    """The most parameters for which that of a selection is."""
+    threaded_blas: bool
+    threaded_fits: bool
+    """Whether folds and draws each get a thread."""
+    batched_draws: bool
+
+
+class PathPlan(NamedTuple):
+    """What a path needs beyond the :class:`Plan` of one fit."""
+
+    solver: Solver
+    tol: float
+    """The default."""
+    exact: bool
+    compressed: bool
+    """Whether a quadratic loss's rows are replaced by the factor of their Gram matrix."""
+    in_windows: bool
+    """Whether neighbouring strengths are solved together, or else each as a fit of its own."""
+
+
+def choose(
+    summary: Summary, traits: Traits, penalty: Penalty, named: Solver | None, jit: bool | None
+) -> Plan:
+    """``named`` is the solver that the user asked for, if any, and ``jit`` the option."""
+    n, shape, entries, sparse, placement = summary
+    in_memory, insists = placement is Placement.MEMORY, isinstance(named, Homotopy)
+    named = None if insists else named
+    factorised = prefers_dense(n, shape, penalty)
+    working_sets = is_automatic(named) and _is_wide_with_few_in_use(summary, penalty)
+    kinks = traits.kinks if named is None else named.finds_kinks
+    takes_batches = named is not None and named.takes_batches
+    selected = sparse or kinks or working_sets
+    selected |= in_memory and shape.learned > 0 and not takes_batches
+    solver = named or _solver(summary, penalty, kinks=kinks, selected=selected)
+
+    compiles = jit or (jit is None and named is not None)
+    if solver.prefers_trace and in_memory:
+        execution = Execution.PROGRAM
+    elif takes_batches or not placement.is_on_host:
+        execution = Execution.FUSED
+    elif sparse or jit is False or (not compiles and entries * shape.rows <= NUMPY_ENTRIES):
+        execution = Execution.NUMPY
+    elif compiles and in_memory and _is_small(n, shape) and not samples_rows(solver):
+        execution = Execution.PROGRAM
+    else:
+        execution = Execution.FUSED
+
+    few = shape.p <= HOMOTOPY_COLUMNS or not penalty.has(L1)
+    quick = not compiles and few and n * shape.p**2 <= EXACT_WORK
+    return Plan(
+        solver=solver,
+        reduced=in_memory and is_automatic(named) and _is_wide_ridge(summary, penalty),
+        exact=named is None and (insists or quick) and _is_exact(summary, traits, penalty, L1, L2),
+        selected=selected,
+        working_sets=working_sets,
+        execution=execution,
+        jit_loss=n * shape.rows > NUMPY_ETAS if jit is None else jit,
+        factorised=factorised,
+        max_factorised=FACTORISED_IN_USE,
+        threaded_blas=in_memory
+        and not selected
+        and (_is_small(n, shape) or shape.size >= THREADED_CHOLESKY),
+        threaded_fits=entries in THREADED_FITS,
+        batched_draws=(
+            named is None
+            and jit is not False
+            and not (kinks or sparse or traits.separate)
+            and shape.p > 0
+            and shape.size <= BATCHED_PARAMETERS
+        ),
+    )
+
+
+def choose_path(
+    summary: Summary, traits: Traits, penalty: Penalty, named: Solver | None, plan: Plan
+) -> PathPlan:
+    automatic = named is None or isinstance(named, Homotopy)
+    if plan.solver.finds_kinks or not automatic:
+        kinks = plan.solver.finds_kinks
+        return PathPlan(plan.solver, plan.solver.default_tol, False, False, in_windows=kinks)
+    in_windows = not penalty.has(Tikhonov, Custom) and (plan.factorised or _selects(penalty))
+    compressed = in_windows and _is_compressible(summary, traits)
+    few = named is not None or summary.shape.p <= HOMOTOPY_PATH_COLUMNS
+    return PathPlan(
+        solver=exact_newton(penalty),
+        tol=LARGE_PATH_TOL if summary.entries > LARGE_PATH_ENTRIES else PATH_TOL,
+        exact=compressed and few and _is_exact(summary, traits, penalty, L1),
+        compressed=compressed,
+        in_windows=in_windows,
+    )
+
+
+def exact_newton(penalty: Penalty) -> Solver:
+    return ProximalNewton() if penalty.nonsmooth.terms else Newton()
+
+
+def pass_execution(summary: Summary, jit: bool | None) -> Execution:
+    """For a single pass that computes no loss, such as for the moments of the columns."""
+    numpy = jit is False or summary.entries <= NUMPY_ENTRIES
+    return Execution.NUMPY if numpy else Execution.FUSED
+
+
+def is_automatic(solver: Solver | None) -> bool:
+    """Whether the user has left it to the engine how Newton's method is to be arranged."""
+    if solver is None or solver.finds_kinks:
+        return True
+    return isinstance(solver, Newton) and solver.hessian == "auto"
+
+
+def starts_robustly(solver: Solver | None) -> bool:
+    """A textbook first-order method starts from zero, and any other from where jaxlin chooses."""
+    return solver is None or solver.finds_kinks or isinstance(solver, Newton | SampledNewton)
+
+
+def samples_rows(solver: Solver) -> bool:
+    return isinstance(solver, SampledNewton) or solver.takes_batches
+
+
+def prefers_dense(n: int, shape: Shape, penalty: Penalty) -> bool:
+    """Whether factorising the Hessian beats conjugate gradients."""
+    if shape.size <= (
+        ALWAYS_FACTORISED_WITH_KINKS if penalty.nonsmooth.terms else ALWAYS_FACTORISED
+    ):
+        return True
+    tall = n >= shape.width - 1
+    return tall and shape.size <= FACTORISED_IF_TALL and shape.rows <= FACTORISED_OUTPUTS
+
+
+def streams_memory_map(n: int, p: int, size_in_bytes: int) -> bool:
+    """A wide one would need a pass for each product with the Hessian."""
+    return size_in_bytes > STREAMED_BYTES and n > p and p <= FACTORISED_IF_TALL
+
+
+def fits_one_tile(n: int, shape: Shape) -> bool:
+    return (n + 128) * shape.width <= COMPACT_ELEMENTS
+
+
+def jobs_in_step(shape: Shape) -> int:
+    return min(max(ENTRIES_IN_STEP // shape.size**2, JOBS_IN_STEP[0]), JOBS_IN_STEP[-1])
+
+
+def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, selected: bool) -> Solver:
+    n, shape, _, sparse, placement = summary
+    if kinks:
+        return InteriorPoint()
+    if sparse and shape.size > FACTORISED_IF_SPARSE and _is_full_ridge(penalty, shape):
+        return Newton(hessian="cg")
+    if placement is Placement.ACCELERATORS or not prefers_dense(n, shape, penalty):
+        return exact_newton(penalty)
+    if placement is Placement.MEMORY and (selected or _is_small(n, shape)):
+        return exact_newton(penalty)
+    return SampledNewton()
+
+
+def _is_small(n: int, shape: Shape) -> bool:
+    size = shape.size
+    each_row = size * (size + shape.width) / 2 + 30 * size + 200 * shape.rows**2
+    return n * each_row + size**3 / 6 <= SMALL_WORK and fits_one_tile(n, shape)
+
+
+def _selects(penalty: Penalty) -> bool:
+    """Whether it sets coefficients to zero."""
+    return any(np.any(term.strength) for term in [*penalty.of(L1), *penalty.of(GroupL1)])
+
+
+def _is_full_ridge(penalty: Penalty, shape: Shape) -> bool:
+    return penalty.is_ridge and bool(penalty.strength(L2, shape.p).all())
+
+
+def _is_wide_with_few_in_use(summary: Summary, penalty: Penalty) -> bool:
+    n, shape, _, sparse, placement = summary
+    if shape.width < WIDE_COLUMNS or penalty.has(Tikhonov, Custom) or not _selects(penalty):
+        return False
+    if not prefers_dense(n, shape, penalty):
+        return True
+    return placement is Placement.MEMORY and (sparse or n < WIDE_ROWS * shape.width)
+
+
+def _is_wide_ridge(summary: Summary, penalty: Penalty) -> bool:
+    wide = 2 < summary.n < summary.shape.p and summary.n <= MAX_REDUCED_ROWS
+    return wide and not summary.sparse and _is_full_ridge(penalty, summary.shape)
+
+
+def _is_compressible(summary: Summary, traits: Traits) -> bool:
+    at_hand = summary.placement is Placement.MEMORY and not summary.sparse
+    return at_hand and traits.quadratic and 0 < summary.shape.p <= COMPRESSED_COLUMNS
+
+
+def _is_exact(summary: Summary, traits: Traits, penalty: Penalty, *kinds: type[Term]) -> bool:
+    plain = all(isinstance(term, kinds) for term in penalty.terms)
+    return plain and not traits.separate and _is_compressible(summary, traits)

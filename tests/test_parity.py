@@ -1,0 +1,137 @@
+"""Every call gives the same answer and status, however X is stored and wherever its rows live."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from jax.sharding import Mesh
+
+import jaxlin as jl
+from jaxlin.inputs import sparse
+from tests.support import assert_close
+
+N, P = 600, 70  # wide enough for sparse blocks to stay sparse
+RNG = np.random.default_rng(0)
+X = RNG.normal(1, 1, (N, P)) * (RNG.random((N, P)) < 0.3) * np.geomspace(0.1, 10, P)
+ETA = (X - X.mean(axis=0))[:, :5] @ [4, -3, 2, 2, -1]
+Y = ETA + RNG.logistic(size=N)
+WEIGHTS, LABELS = RNG.integers(4, size=N), RNG.integers(40, size=N)
+GRADES = np.digitize(Y, [-1, 1])
+
+LOSSES = {
+    "squares": (jl.squared_error, Y),
+    "logistic": (jl.logistic01, Y > 0),
+    "softmax": (jl.softmax, GRADES),
+    "learned": (jl.ordinal, GRADES),
+    "own": (jl.loss(lambda eta, y: jnp.sqrt(4 + (eta - y) ** 2)), Y),
+}
+PENALTIES = {
+    "l2": jl.l2(3),
+    "l1": jl.l1(8) + jl.l2(1),
+    "groups": jl.group_l1(10, np.arange(P) // 5),
+    "tikhonov": jl.tikhonov(np.eye(P) + 1),
+}
+LAMBDAS = [3.0, 1.0, 0.8]
+CALLS = {
+    "fit": jl.fit,
+    "starts": functools.partial(jl.fit, starts=3),
+    "path": functools.partial(jl.path, n_lambdas=4, min_ratio=0.2),
+    "folds": functools.partial(jl.cross_validate, lambdas=LAMBDAS, folds=LABELS % 3),
+    "alo": functools.partial(jl.cross_validate, lambdas=LAMBDAS, folds="alo"),
+    "infer": jl.infer,
+    "clustered": functools.partial(jl.infer, cluster=LABELS),
+    "bootstrap": functools.partial(jl.bootstrap, draws=3, cluster=LABELS),
+}
+PLACES = ["sparse", "stream", "sparse stream", "shards", "jit"]
+
+
+@pytest.fixture(autouse=True)
+def _small_matrices_stay_sparse(monkeypatch):
+    monkeypatch.setattr(sparse, "SMALL_ENTRIES", 0)
+
+
+def placed(place, X, y, weights):
+    """The arguments that give these rows to a call."""
+    columns = sp.csr_array(X) if "sparse" in place else X
+    if "stream" in place:
+        runs = [slice(0, 7), slice(7, 7), slice(7, 400), slice(400, None)]
+        return {"X": jl.Batches(lambda: [(columns[r], y[r], weights[r]) for r in runs])}
+    options = {"shards": {"mesh": Mesh(jax.devices("cpu")[:2], "rows")}, "jit": {"jit": True}}
+    return {"X": columns, "y": y, "weights": weights, **options.get(place, {})}
+
+
+def outcome(result):
+    """Its numbers and its statuses."""
+    if isinstance(result, jl.CrossValidation):
+        return [result.mean_loss, result.se, result.path.coef], result.converged.tolist()
+    if isinstance(result, jl.Inference):
+        df = np.minimum(result.effective_df, 1e6)
+        return [result.estimate, result.se, df], result.notes
+    if isinstance(result, jl.Bootstrap):
+        return [result.coef], result.converged.tolist()
+    if isinstance(result, jl.Path):
+        return [result.lambdas, result.coef, result.objective], (
+            result.status,
+            result.n_nonzero.tolist(),
+        )
+    return [result.coef, result.objective], (result.status, (result.coef == 0).tolist())
+
+
+@functools.cache
+def result_of(call, place, loss, penalty):
+    function, y = LOSSES[loss]
+    data = placed(place, X, y, WEIGHTS)
+    return outcome(
+        CALLS[call](function + PENALTIES[penalty], **data, standardize=loss == "logistic")
+    )
+
+
+def cases():
+    """All combinations in NumPy. Where each would compile, every pair of factors still occurs."""
+    for c, call in enumerate(CALLS):
+        for k, loss in enumerate(LOSSES):
+            for j, penalty in enumerate(PENALTIES):
+                if call in ("infer", "clustered") and penalty in ("l1", "groups"):
+                    continue
+                yield from ((call, place, loss, penalty) for place in PLACES[:3])
+                if (c + k + j) % 5 == 0:
+                    yield call, "shards", loss, penalty
+                if (c + k + j) % 10 == 1:
+                    yield call, "jit", loss, penalty
+
+
+@pytest.mark.parametrize(("call", "place", "loss", "penalty"), list(cases()))
+def test_the_same_answer_and_status(call, place, loss, penalty):
+    numbers, statuses = result_of(call, place, loss, penalty)
+    expected, expected_statuses = result_of(call, "dense", loss, penalty)
+    assert statuses == expected_statuses
+    for found, wanted in zip(numbers, expected, strict=True):
+        assert_close(found, wanted, 2e-5)
+
+
+FAILURES = {
+    "separated": (jl.logistic01, ETA > 0, jl.Status.NO_MINIMUM),
+    "separated grades": (jl.ordinal, np.digitize(ETA, [-1, 1]), jl.Status.NO_MINIMUM),
+    "a group of zeros": (jl.poisson, GRADES * (X[:, 0] <= 0), jl.Status.NO_MINIMUM),
+    "undefined": (jl.loss(lambda eta, y: jnp.log(-1 - eta**2)), Y, jl.Status.NON_FINITE),
+}
+
+
+@pytest.mark.parametrize("place", ["dense", *PLACES[:4]])
+@pytest.mark.parametrize("name", FAILURES)
+def test_the_same_failure(name, place):
+    model, y, status = FAILURES[name]
+    columns = np.column_stack([X[:, 0] > 0, X[:, 1:]]) if name == "a group of zeros" else X
+    with pytest.warns(jl.ConvergenceWarning):
+        assert jl.fit(model, **placed(place, columns, y, WEIGHTS)).status is status
+
+
+@pytest.mark.parametrize("place", PLACES[:4])
+def test_check_finds_the_same(place):
+    data = placed(place, X, Y, WEIGHTS)
+    data.pop("weights", None)
+    assert jl.check(jl.huber(), **data).ok
+    assert [finding.kind for finding in jl.check(jl.quantile(), **data).findings] == ["kink"]
