@@ -149,7 +149,7 @@ def _in_trace(
     x, ending = solve_in_trace(*jax.lax.stop_gradient((solver, objective)), x, *limits)
     x = minimiser(objective, x, ending.status == Status.CONVERGED)
     value = objective.total(objective.evaluate(x))
-    return Minimum(value, *ending[:3], solver, None, (), 1, layout.unravel(x))
+    return Minimum(value, *ending.summary, solver, None, (), 1, layout.unravel(x))
 
 
 def _traceable(leaf: Any) -> Any:

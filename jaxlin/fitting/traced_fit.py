@@ -120,8 +120,7 @@ def traced_fit(
         response = response.replace(
             coding=coding.replace(found=classes.astype(jnp.asarray(y).dtype))
         )
-    status, n_iter, optimality, _ = found.ending
-    summary = found.objective, status, n_iter, optimality
+    summary = found.objective, *found.ending.summary
     how = target, model, schema, response
     if origin is None:
         return Fit.of(summary, solver, found.coef, found.intercept, *how)
@@ -192,7 +191,9 @@ def _checked_solve(job: Job, rules: _Rules) -> tuple[Traced, Array | None]:
     job = job.replace(observed=Observed(y, weights, offset))
     coef, intercept, objective, ending = _each_target(job) if rules.separate else solve_job(job)
     valid &= ending.status != Status.NON_FINITE
-    ending = ending._replace(status=jnp.where(valid, ending.status, Status.NON_FINITE.value))
+    ending = ending._replace(
+        evidence=ending.evidence._replace(finite=valid, diverges=valid & ending.evidence.diverges)
+    )
     spoilt = nan_unless(valid, 1.0)
     return Traced(coef * spoilt, intercept * spoilt, objective * spoilt, ending), classes
 
@@ -223,5 +224,6 @@ def _each_target(job: Job) -> Traced:
         )
 
     each = jax.vmap(alone, (1, 1, 0))(job.observed.y, job.observed.offset, job.start)
-    worst = Ending(*(field.max() for field in each.ending))
+    evidence = jax.tree.map(lambda field: field[each.ending.status.argmax()], each.ending.evidence)
+    worst = Ending(evidence, *(field.max() for field in each.ending[1:]))
     return Traced(each.coef[:, 0], each.intercept[:, 0], each.objective.sum(), worst)

@@ -95,11 +95,10 @@ def solve_job(job: Job) -> Traced:
     if job.redescending:  # the rows that decide some parameter may all lie on its plateau
         doubtful |= ending.pivot < loosened(SINGULAR, x)
     doubtful |= whitening is not None and ~whitening.resolved
-    converged = ending.status == Status.CONVERGED
     ending = ending._replace(
-        status=jnp.where(converged & doubtful, Status.STALLED.value, ending.status)
+        evidence=ending.evidence._replace(certified=ending.evidence.certified & ~doubtful)
     )
-    trusted = converged & ~doubtful & ~_hides_derivatives(fixed, coordinates.parts)
+    trusted = (ending.status == Status.CONVERGED) & ~_hides_derivatives(fixed, coordinates.parts)
 
     if job.observed.weights is not None:  # a weight of zero has a derivative too
         live |= _is_finite(fixed, *coordinates.outward(x))

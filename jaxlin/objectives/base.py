@@ -33,12 +33,6 @@ class Point(NamedTuple):
         """A gradient too large to square is as useless as an infinite one."""
         return namespace(self.x).isfinite(self.value + self.gradient @ self.gradient)
 
-    @staticmethod
-    def unevaluated(x: Array) -> Point:
-        """A start. Every solver's first step goes nowhere and evaluates it, so that a compiled
-        solver holds one copy of the objective fewer."""
-        return Point(x, np.float64(np.inf), namespace(x).zeros_like(x))
-
 
 class Objective(Record):
     """A smooth function of a flat vector, plus perhaps a nonsmooth penalty."""
@@ -177,13 +171,6 @@ class Objective(Record):
 
     def feasible(self, x: Array) -> Array:
         return x if self.nonsmooth is None else self.nonsmooth.feasible(x)
-
-    def descended(self, point: Point, size: Array) -> Array:
-        """Where a proximal gradient step leads."""
-        if self.nonsmooth is None:
-            return point.x - size * point.gradient
-        step = size / self.nonsmooth.metric(1 + 0 * point.x)
-        return self.nonsmooth.prox(point.x - step * point.gradient, step)
 
     def residual(self, point: Point) -> Array:
         """The smallest subgradient, which is zero exactly at a stationary point."""

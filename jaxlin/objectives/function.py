@@ -69,6 +69,7 @@ class FunctionObjective(Objective):
         return jax.jvp(lambda x: self._evaluate(x).gradient, (x,), (direction,))[1]
 
     def hessian(self, x: Array) -> Array:
+        """``jax.hessian``, which is forward mode over the gradient, but a few columns at a time."""
         batches = -(-len(x) // HESSIAN_BATCH)
         size = -(-len(x) // batches)
         directions = jnp.eye(batches * size, len(x)).reshape(batches, size, len(x))

@@ -224,7 +224,7 @@ def is_automatic(solver: Solver | None) -> bool:
 
 def starts_robustly(solver: Solver | None) -> bool:
     """A textbook first-order method starts from zero, and any other from where jaxlin chooses."""
-    return solver is None or solver.finds_kinks or isinstance(solver, Newton | SampledNewton)
+    return solver is None or solver.finds_kinks or solver.second_order
 
 
 def samples_rows(solver: Solver) -> bool:

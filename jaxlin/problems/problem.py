@@ -131,8 +131,8 @@ class Problem(Record):
 
     def holding(self, columns: Selected, wanted: Array) -> Data:
         """The columns marked, and perhaps others: ``columns.held`` then says which."""
-        design = columns.hold(wanted)
-        return HostRows(design, self.observed.map(lambda values: values[columns.rows]), self.live)
+        design, live = columns.hold(wanted), live_rows(self.weights)
+        return HostRows(design, self.observed.map(lambda values: values[live]), self.live)
 
     def triangular_factor(self, centre: Array, scale: Array) -> Array:
         """R in the QR factorisation of the weighted, scaled columns, after any column of ones."""

@@ -22,7 +22,8 @@ from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 from jaxlin.routes.one_target import Fitted
 from jaxlin.solvers.solve import History, Options
-from jaxlin.steps.newton_step import GAP_WEIGHT
+from jaxlin.status.verdict import Evidence, status_of
+from jaxlin.steps.certificate import kinked_optimality
 
 # Of the curvature that the kinks would have if they were spread over the rows' scatter. It keeps a
 # model bounded below, and its minimum near the current point where several are as good.
@@ -67,22 +68,20 @@ def fit_by_convex_models(
         model = solve(problem.replace(target=target, start=None))
         end = np.append(model.coef, model.intercept)[: shape.width]
         gain = penalty(x) - model.solution.objective
-        optimality = max(0.0, GAP_WEIGHT * gain / abs(value)) if value else 0.0
+        optimality = max(0.0, kinked_optimality(gain, abs(value))) if value else 0.0
         log.append((value, optimality, size))
-        if not np.isfinite(value + gain):
-            status = Status.NON_FINITE
-        elif optimality <= options.tol and model.solution.status is Status.CONVERGED:
-            status = Status.CONVERGED
-        elif len(log) > options.max_iter:
-            status = Status.MAX_ITER
-        elif size := _step_size(objective, x, end, value, gain):
-            x = end if size == 1 else x + size * (end - x)
-            value = objective(x)
-            continue
-        else:
-            status = Status.STALLED
-        break
-
+        evidence = Evidence(
+            certified=optimality <= options.tol and model.solution.status is Status.CONVERGED,
+            exhausted=len(log) > options.max_iter,
+            finite=np.isfinite(value + gain),
+        )
+        if evidence.certified or evidence.exhausted or not evidence.finite:
+            break
+        if not (size := _step_size(objective, x, end, value, gain)):
+            break
+        x = end if size == 1 else x + size * (end - x)
+        value = objective(x)
+    status = status_of(evidence)
     history = History(*np.array(log).T) if options.history else None
     solution = model.solution._replace(x=x, objective=value, status=status, history=history)
     solution = solution._replace(n_iter=len(log) - 1, optimality=optimality)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from jaxlin.autodiff.landscape import has_collapsed
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
@@ -24,7 +26,8 @@ def diagnosed(problem: Problem, fitted: Fitted) -> Fitted:
     def shows(symptom: Callable[[Problem, Fitted], bool]) -> bool:
         return any(problem.on_samples(lambda rows: bool(symptom(rows, fitted)), SAMPLE_ROWS))
 
-    if _may_collapse(target) and solution.n_iter and shows(_is_collapsed):
+    was_defined = solution.n_iter > 0 or np.isfinite(solution.objective)
+    if _may_collapse(target) and was_defined and shows(_is_collapsed):
         return fitted._replace(solution=solution.collapsed())
     if not target.loss.convex and shows(is_on_plateau):
         return fitted._replace(solution=solution.on_plateau())

@@ -1,9 +1,10 @@
-"""Newton's method for many weightings of the rows at once, from the fit to all of them.
+"""Bootstrap draws as a batch: many weightings of the rows, each from the fit to all of them.
 
-Each pass serves every fit with matrix products. There is no line search, so a fit whose steps do
-not shrink fast is handed back, to be solved alone.
+A pass gives every draw its gradient and its own float32 Hessian, by matrix products.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, cast
 
 import jax
@@ -28,16 +29,17 @@ from jaxlin.problems.plan import Plan, fits_one_tile
 from jaxlin.problems.problem import Problem
 from jaxlin.routes.answer import Answer
 from jaxlin.routes.one_target import ILL_CONDITIONED
+from jaxlin.solvers.batched import SLOW, Fits, Proposals, batched_newton
+from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options
+from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.cholesky import ROUGH_PIVOT
 from jaxlin.steps.curvature import curvature_at
-from jaxlin.steps.newton_step import NewtonStep, newton_step
+from jaxlin.steps.newton_step import newton_step
 
 LANES = 32, 256  # for a few fits, and for many
 FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is as good as a new one
 WEIGHT_ELEMENTS = 2**23  # of one batch
-MAX_STEPS = 10
-SLOW = 0.5  # steps that shrink by less than this factor are far from Newton's fast convergence
 
 
 class _Summed(Data):
@@ -65,7 +67,7 @@ class _Pass(Record):
             value, gradient = chain_rule.value_and_gradient(self.loss, theta, own)
             own = own._replace(design=cast(Block, own.design).replace(live=own.live, fits=fits))
             blocks = self.dtype and chain_rule.Hessian(self.loss, theta, None, self.dtype)(own)
-            return value if shared else None, gradient, blocks  # a value is only a yardstick
+            return value if shared else None, gradient, blocks  # the first value gives the scale
 
         return jax.vmap(one, (None if shared else 0, 1))(theta, batch.observed.weights)
 
@@ -97,8 +99,53 @@ def _steps(
     return jax.vmap(one)(units, x, sums)
 
 
+class _Draws(Fits):
+    """Compiled programs have fixed shapes, so draws that have finished keep their places."""
+
+    max_steps, least_left, negligible = 10, 0.02, 5e-3
+
+    def __init__(
+        self, rows: Data, kernel: _Pass, newton: Callable[..., Any], x: Array, least_pivot: float
+    ) -> None:
+        self._rows, self._kernel, self._newton, self._least_pivot = (
+            rows,
+            kernel,
+            newton,
+            least_pivot,
+        )
+        self._sums = self._summed(kernel, x.reshape(*kernel.loss.shape, -1))
+        self._x, self._count = np.tile(x, (len(self._sums[0]), 1)), 0
+
+    def _summed(self, kernel: _Pass, theta: Array) -> tuple[Array, Array, Any]:
+        return self._rows.sum(Partial(_Pass.derivatives, kernel, theta), gram=True)
+
+    def propose(self, todo: Array, x: Array) -> Proposals:
+        z, newton = self._newton(self._x, self._sums)
+        length, self._distance = abs(newton.direction).max(axis=1), newton.distance
+        certain = newton.certain & (newton.pivot > self._least_pivot) & (length < np.inf)
+        self._count += 1
+        return Proposals(
+            z, length, newton.decrement, self._sums[0], newton.optimality, certain
+        ).take(todo)
+
+    def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:
+        if self._count == 1:
+            return steps.certain
+        return steps.certain & (shrinkage < (1.0 if self._count <= 3 else SLOW))
+
+    def advance(self, todo: Array, x: Array, steps: Proposals, *, fast: bool) -> Array:
+        self._x[todo] = steps.z
+        renews = self._distance[todo].max() > FRESH
+        kernel = self._kernel if renews else self._kernel.replace(dtype=None)
+        _, gradients, hessians = self._summed(
+            kernel, self._x.reshape(len(self._x), *kernel.loss.shape, -1)
+        )
+        self._sums = self._sums[0], gradients, hessians if renews else self._sums[2]
+        return np.ones(len(todo), bool)
+
+
 class ManyWeights:
-    """For one target and a smooth loss."""
+    """Solves batches of draws, for one target and a smooth loss."""
 
     def __init__(self, problem: Problem, plan: Plan, answer: Answer, fits: int) -> None:
         n, shape, self._problem = problem.summary.n, problem.shape, problem
@@ -126,41 +173,18 @@ class ManyWeights:
 
     def solve(self, scheme: Scheme, options: Options) -> tuple[Array, Array, Array]:
         """For each column of ``scheme``: coefficients, intercepts and whether it converged."""
-        coordinates, lanes, shape = self._coordinates, self.lanes, self._pass.loss.shape
-        problem = self._problem.weighted(scheme)
+        problem, coordinates = self._problem.weighted(scheme), self._coordinates
         rows = problem.rows(problem.observed, coordinates.scaling, self._execution)
         units = self._units(rows) if self._restandardized else None
-
-        def derivatives(theta: Array, curved: bool = True) -> tuple[Array, ...]:
-            own = self._pass if curved else self._pass.replace(dtype=None)
-            return rows.sum(Partial(_Pass.derivatives, own, theta), gram=True)
-
-        value, gradient, blocks = derivatives(self._x.reshape(*shape, -1))
-        x, last = np.tile(self._x, (lanes, 1)), np.full(lanes, np.nan)
-        going, solved = np.ones(lanes, bool), np.zeros(lanes, bool)
-        for step in range(min(MAX_STEPS, options.max_iter)):
-            ahead, newton = call(
-                _steps, self._objective, coordinates, units, x, (value, gradient, blocks)
-            )
-            length = abs(newton.direction).max(axis=1)
-            shrinkage, last = length / last, length
-            going &= newton.certain & (newton.pivot > self._least_pivot) & (length < np.inf)
-            # The step is taken too, and shrinks the error at least as much as the last one did.
-            done = (shrinkage < SLOW) & (
-                newton.optimality * np.fmax(shrinkage, 0.01) <= options.tol / 10
-            )
-            done |= newton.optimality <= 1e-3 * options.tol
-            going &= done | ~(shrinkage >= (1.0 if step < 3 else SLOW))
-            x[going], solved = ahead[going], solved | (going & done)
-            if not (going := going & ~done).any():
-                break
-            curved = newton.distance[going].max() > FRESH
-            _, gradient, latest = derivatives(x.reshape(lanes, *shape, -1), curved)
-            blocks = latest if curved else blocks
-        coef, intercept = coordinates.outward_each(x)
+        newton = functools.partial(call, _steps, self._objective, coordinates, units)
+        draws = _Draws(rows, self._pass, newton, self._x, self._least_pivot)
+        found = Solutions.unsolved(np.tile(self._x, (self.lanes, 1)))
+        # The steps converge only linearly, so they need a margin that Newton's would not.
+        batched_newton(draws, found, np.arange(self.lanes), options.tol / 5, options.max_iter)
+        coef, intercept = coordinates.outward_each(found.x)
         if self._objective.gauge is not None:
             intercept -= intercept.mean(axis=1, keepdims=True)
-        return coef, intercept, solved
+        return coef, intercept, found.converged
 
     def _units(self, rows: Data) -> Array:
         """Each fit's standard deviation of each column."""

@@ -1,23 +1,19 @@
 """Solving for one target, with a second attempt where the first shows how to do better."""
 
-import contextlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.design import Design
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.data.base import Observed
 from jaxlin.inputs.checks import require_finite
 from jaxlin.matrices.dependence import Dependence
+from jaxlin.problems.problem import Problem
 from jaxlin.solvers import starts
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.newton import Newton
-from jaxlin.solvers.sampled_newton import SampledNewton
-from jaxlin.solvers.solve import IllConditioned, Options, Solution, solve
+from jaxlin.solvers.solve import Options, Solution, solve
 
 ILL_CONDITIONED = 1e-9  # a smaller Cholesky pivot calls for a look at the columns
 
@@ -46,67 +42,70 @@ class Fitted(NamedTuple):
         return len(design.scale) if ILL_CONDITIONED <= self.solution.newton.pivot < np.inf else None
 
 
-def fit_target(
-    design: Design,
-    loss: RowLoss,
-    y: NDArray[Any],
-    offset: Array | None,
-    start: Array | None,
-    solver: Solver,
-    options: Options,
-) -> Fitted:
-    """``start`` has a row of coefficients and an intercept for each output."""
-    is_newton = isinstance(solver, Newton | SampledNewton)
-
-    def attempt(design: Design, pivot: float) -> Fitted:
-        objective = design.objective(loss, y, offset)
-        cancelled = offset if is_newton and design.intercept else None
-        levels = design.levels(Observed(y, design.problem.weights, cancelled))
-
-        def run(x: Array) -> Solution:
-            if design.standardize or not solver.user_units:
-                return solve(solver, objective, x, options._replace(pivot=pivot))
-            outer = design.user_units(objective)
-            solution = solve(solver, outer, outer.outward(x), options)
-            return solution._replace(x=outer.inward(solution.x))
-
-        def run_cold() -> Solution:
-            return run(starts.cold_start(objective, levels))
-
-        if start is None:
-            solution = run_cold()
-        else:
-            solution = run(objective.centred(design.inward(start[:, :-1], start[:, -1])))
-            doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
-            if doubtful and is_newton and options.max_iter == solver.default_max_iter:
-                solution = starts.better(solution, run_cold(), objective.is_convex)
-        if starts.failed_at_start(solution):  # so a clean X is never scanned
-            require_finite("X", design.problem.X, design.problem.weights)
-            solution = starts.recovered(solution, run, objective, levels)
-        solution = solution._replace(x=objective.centred(solution.x))
-        coef, intercept = design.outward(solution.x)
-        if objective.gauge is not None:
-            intercept = intercept - intercept.mean()
-        return Fitted(coef, intercept, solution, design)
-
-    n, p = design.problem.summary.n, design.problem.X.shape[1]
+def fit_target(design: Design, problem: Problem, solver: Solver, options: Options) -> Fitted:
+    """``problem`` has one target, and the columns that ``design`` was made for."""
+    n, p = problem.summary.n, problem.shape.p
     if not design.penalty.is_ridge or not p or design.dependence is not None:
-        return attempt(design, 0.0)  # any other penalty is tied to the columns as they are
+        return _attempt(
+            design, problem, solver, options
+        )  # any other penalty is tied to the columns
     surely_dependent = p + design.intercept > n and not design.penalty.has_strength
-    if not is_newton:
-        fitted = attempt(design, 0.0)
+    if not solver.second_order:
+        fitted = _attempt(design, problem, solver, options)
         converged = fitted.solution.status is Status.CONVERGED
         if not (converged and (surely_dependent or _is_singular(fitted.solution))):
             return fitted
         design = design.replace(dependence=design.find_dependence())
-        coef, intercept = design.outward(fitted.solution.x)
-        return Fitted(coef, intercept, fitted.solution, design)
-    # Newton's method is the same in any coordinates, so it may have better ones.
+        return Fitted(*design.outward(fitted.solution.x), fitted.solution, design)
+    # Newton's method is the same in any coordinates, so it may be given better ones.
     if not surely_dependent:
-        with contextlib.suppress(IllConditioned):
-            return attempt(design, ILL_CONDITIONED)
-    return attempt(design.conditioned(), 0.0)
+        fitted = _attempt(design, problem, solver, options._replace(pivot=ILL_CONDITIONED))
+        if not _is_singular(fitted.solution):
+            return fitted
+    return _attempt(design.conditioned(), problem, solver, options)
+
+
+def _attempt(design: Design, problem: Problem, solver: Solver, options: Options) -> Fitted:
+    """Solve in these coordinates, from another start too if the first may be to blame."""
+    y, offset, start = problem.target.y, problem.offset, problem.start
+    objective = design.objective(problem.target.loss, y, offset)
+    cancelled = offset if solver.second_order and design.intercept else None
+    levels = design.levels(Observed(y, problem.weights, cancelled))
+
+    def run(x: Array) -> Solution:
+        if design.standardize or not solver.user_units:
+            return solve(solver, objective, x, options)
+        outer = design.user_units(objective)
+        solution = solve(solver, outer, outer.outward(x), options)
+        return solution._replace(x=outer.inward(solution.x))
+
+    def is_cut_short(solution: Solution) -> bool:
+        return options.pivot > 0 and _is_singular(solution)
+
+    if start is None:
+        solution = run(starts.cold_start(objective, levels))
+    else:
+        solution = run(objective.centred(design.inward(start[:, :-1], start[:, -1])))
+        doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
+        may_retry = solver.second_order and options.max_iter == solver.default_max_iter
+        if doubtful and may_retry and not is_cut_short(solution):
+            cold = run(starts.cold_start(objective, levels))
+            solution = (
+                cold if is_cut_short(cold) else starts.better(solution, cold, objective.is_convex)
+            )
+    if starts.failed_at_start(solution) and not is_cut_short(solution):
+        require_finite(
+            "X", design.problem.X, problem.weights
+        )  # only now, to spare a clean X the scan
+        solution = starts.recovered(solution, run, objective, levels)
+    solution = solution._replace(x=objective.centred(solution.x))
+    coef, intercept = design.outward(solution.x)
+    if objective.gauge is not None:
+        intercept = intercept - intercept.mean()
+    return Fitted(coef, intercept, solution, design)
 
 
 def _is_singular(solution: Solution) -> bool:
-    return bool(solution.newton.pivot < ILL_CONDITIONED)
+    return solution.status is not Status.NON_FINITE and bool(
+        solution.newton.pivot < ILL_CONDITIONED
+    )

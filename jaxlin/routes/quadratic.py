@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from jaxlin.coordinates.compression import Compression
 from jaxlin.coordinates.selection import declared_parts
 from jaxlin.core.control import TINY, Array
+from jaxlin.core.status import Status
 from jaxlin.models.terms import L1
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.problem import Problem
@@ -18,6 +19,7 @@ from jaxlin.solvers.base import Solver
 from jaxlin.solvers.homotopy import Homotopy, homotopy
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Options
+from jaxlin.status.verdict import Evidence, verdict
 
 EXACT = 1e-10  # the relative error that a solution may show, and still be taken
 FIT_PIVOT = 3e-3  # leaves a single fit about thirteen digits
@@ -29,6 +31,7 @@ class Exact(NamedTuple):
     coef: Array
     intercept: Array
     objective: Array
+    status: Array
     optimality: Array
 
 
@@ -59,11 +62,13 @@ def solve_exactly(
     else:
         w = lapack.dpotrs(factor, b)[0][None]
         residual, kink = w @ H - b, 0.0
+    # One more Newton step shows what rounding, or a tie in the homotopy, has left.
     error = abs(lapack.dpotrs(factor, residual.T)[0]).max(axis=0)
     optimality = error / (np.maximum(abs(w).max(axis=1), 1e-3 * abs(b).max()) + TINY)
-    if not optimality.max() <= min(EXACT, options.tol):
+    status = verdict(Evidence(certified=optimality <= min(EXACT, options.tol)))
+    if (status != Status.CONVERGED.value).any():
         return None
     coef = w * unit + 0.0
     loss = ((coef @ A.T - y) ** 2).sum(axis=1) / 2 + compression.constant
     intercept = coef @ compression.intercept[:-1] + compression.intercept[-1]
-    return Exact(coef, intercept, loss + coef**2 @ ridge + kink, optimality)
+    return Exact(coef, intercept, loss + coef**2 @ ridge + kink, status, optimality)

@@ -21,7 +21,7 @@ from jaxlin.routes.one_target import Fitted, fit_target
 from jaxlin.routes.selected_fit import fit_selected
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Options, Request, Solution
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.steps.certificate import NewtonStep
 
 
 def solve_problem(problem: Problem, named: Solver | None, request: Request) -> Answer:
@@ -58,7 +58,7 @@ def _solve_exactly(problem: Problem, options: Options) -> Answer | None:
     if not found:
         return None
     x = found.coef[0]
-    numbers = float(found.objective[0]), Status.CONVERGED, 1, float(found.optimality[0])
+    numbers = float(found.objective[0]), Status(found.status[0]), 1, float(found.optimality[0])
     solution = Solution(x, *numbers, None, NewtonStep.unknown(x))
     rank = None if problem.penalty.has_strength else len(x)
     fitted = Fitted(found.coef, found.intercept, solution, None, rank)
@@ -79,9 +79,6 @@ def _fit_whole(problem: Problem, plan: Plan, options: Options, *, together: bool
         parts = fit_together(design, target, problem.offset, options)
     for k, each in enumerate(problem.each_target()):
         if k not in parts:
-            y = each.target.y
-            parts[k] = fit_target(
-                design, target.loss, y, each.offset, each.start, plan.solver, options
-            )
+            parts[k] = fit_target(design, each, plan.solver, options)
             design = parts[k].design or design  # keeps what was learnt about the columns
     return [parts[k] for k in sorted(parts)]

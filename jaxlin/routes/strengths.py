@@ -261,7 +261,11 @@ class Strengths:
         self.solver = quadratic.exact_solver(self.problem)
         own = slice(len(lams))
         table.coef[own, 0], table.intercept[own, 0], table.objective[own] = found[:3]
-        table.optimality[own], table.n_iter[own] = found.optimality, 1
+        table.status[own], table.optimality[own], table.n_iter[own] = (
+            found.status,
+            found.optimality,
+            1,
+        )
         bar.advance(len(lams))
         return True
 

@@ -1,4 +1,4 @@
-"""WorkingSetFit fits on a few of the columns at a time, certified on all of them."""
+"""Fits on a few of the columns at a time, certified on all of them."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import Array
-from jaxlin.core.status import Status
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.plan import WHOLE_ENTRIES
@@ -16,6 +15,7 @@ from jaxlin.solvers.many_strengths import Method, solve_strengths
 from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import History, Options, Solution
+from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.proximal_model import SLACK
 from jaxlin.steps.shared_model import SIZES, padded_size
 
@@ -111,7 +111,7 @@ def solve_on_working_sets(
         excess = kkt_ratios.max(axis=1) - 1
         unfinished = inner.converged & (lacking | ~(excess <= SLACK))
         todo = todo[unfinished]
-        found.status[todo] = Status.MAX_ITER.value
+        found.status[todo] = verdict(Evidence(exhausted=True))  # unless another round succeeds
         found.optimality[todo] = np.maximum(inner.optimality, excess)[unfinished]
         found.n_iter[todo] += (inner.n_iter == used)[unfinished]  # so that the rounds must end
         todo = todo[found.n_iter[todo] < options.max_iter]

@@ -5,21 +5,21 @@ from typing import Any, ClassVar, NamedTuple
 from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.steps.certificate import NewtonStep
 
 
 class Move(NamedTuple):
-    """The outcome of one iteration."""
+    """Where a solver stands, and how it got there."""
 
     point: Point
     size: Array
-    """The step size taken."""
+    """The last step size, or 0 at the start."""
     moved: Array
     """False if no step could be found."""
     memory: Any = ()
     """Whatever the solver wants back at its next iteration."""
     newton: NewtonStep | None = None
-    """The Newton step from ``point``, if the solver has it. If not, the loop finds it."""
+    """For a solver that takes Newton steps, the latest that it has found."""
 
 
 class Solver(Record):
@@ -27,16 +27,23 @@ class Solver(Record):
 
     proximal: ClassVar[bool] = False
     """Whether it can minimise with a nonsmooth penalty."""
+    second_order: ClassVar[bool] = False
+    """Whether it finds Newton steps. If not, the loop finds one now and then, to certify."""
     finds_kinks: ClassVar[bool] = False
     """Whether it can minimise a loss with kinks. Such a method has a loop of its own."""
     default_tol: ClassVar[float] = 1e-8
     default_max_iter: ClassVar[int] = 50_000
 
-    def init(self, objective: Objective, start: Move) -> Move:
-        """Add the solver's memory to ``start``, whose point is not evaluated yet."""
-        return start
+    def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
+        """The start, which is usually ``x``, and the solver's first memory."""
+        return x, ()
+
+    def direction(self, objective: Objective, move: Move) -> Move:
+        """With the Newton step from ``move.point``, for a solver that is ``second_order``."""
+        raise NotImplementedError
 
     def step(self, objective: Objective, last: Move) -> Move:
+        """One iteration, from a point that has been found not to be the minimum."""
         raise NotImplementedError
 
     @property

@@ -1,6 +1,12 @@
-"""Gradient descent, and its proximal form."""
+"""Gradient descent, and its proximal form. With the gradient of ``jax.grad``, each iteration is
 
-from typing import ClassVar, NamedTuple
+    x = x - t * gradient(x)                 or, with a nonsmooth penalty,
+    x = prox(x - t * gradient(x), t)
+
+Acceleration takes the same step from ``x + velocity``, a little further along the last move.
+"""
+
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,6 +16,7 @@ from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.steps.fista import momentum
+from jaxlin.steps.gradient_step import polyak_step_size, proximal_gradient_step
 from jaxlin.steps.line_search import Found, line_search
 
 # Each search starts a little above the last step size, so that the size can recover.
@@ -19,6 +26,7 @@ GROWTH = 1.1
 class _Momentum(NamedTuple):
     velocity: Array
     age: Array
+    """The iterations since it was last restarted."""
 
 
 class GradientDescent(Solver):
@@ -44,38 +52,30 @@ class GradientDescent(Solver):
     def user_units(self) -> bool:
         return not self.precondition
 
-    def init(self, objective: Objective, start: Move) -> Move:
-        if not self.accelerated:
-            return start
-        return start._replace(memory=_Momentum(0 * start.point.gradient, np.zeros(1)))
+    def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
+        return x, _Momentum(namespace(x).zeros_like(x), np.ones(1)) if self.accelerated else ()
 
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:
             return Move(*self._descend(objective, last.point, last.size))
         ahead = objective.evaluate(objective.feasible(last.point.x + last.memory.velocity))
-        usable = last.point.finite & ahead.finite
-        ahead = select(usable, ahead, last.point)
+        ahead, age = select(ahead.finite, (ahead, last.memory.age), (last.point, np.zeros(1)))
         point, size, moved = self._descend(objective, ahead, last.size)
         move = point.x - last.point.x
-        share, age = momentum(last.memory.age * usable, point.x - ahead.x, move)
+        share, age = momentum(age, point.x - ahead.x, move)
         return Move(point, size, moved, _Momentum(share * move, age))
 
     def _descend(self, objective: Objective, start: Point, last_size: Array) -> Found:
+        def trial(t: Array) -> Array:
+            return proximal_gradient_step(objective, start, t)
+
         xp = namespace(start.x)
-        evaluated = start.value < np.inf
-
-        def trial(size: Array) -> Array:
-            return objective.descended(start, size)
-
         if self.step_size is not None:
-            size = self.step_size * evaluated
-            point = objective.evaluate(trial(size))
-            return Found(point, size, (point.x != start.x).any() | ~evaluated)
-        # The first size tried is Polyak's for a minimum of zero, which has the right units.
-        guess = abs(start.value) / (start.gradient @ start.gradient)
-        guess = xp.where((guess > 0) & (guess < np.inf), guess, 1.0)
-        size = xp.where(last_size > 0, GROWTH * last_size, guess) * evaluated
-        return line_search(objective, start, trial, size, sufficient=0.5)
+            t = xp.asarray(self.step_size, start.x.dtype)
+            point = objective.evaluate(trial(t))
+            return Found(point, t, (point.x != start.x).any())
+        t = xp.where(last_size > 0, GROWTH * last_size, polyak_step_size(start))
+        return line_search(objective, start, trial, t, sufficient=0.5)
 
 
 class ProximalGradient(GradientDescent):

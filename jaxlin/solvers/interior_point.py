@@ -7,15 +7,15 @@ import numpy as np
 
 from jaxlin.core.control import TINY, Array
 from jaxlin.core.progress import Progress
-from jaxlin.core.status import Status
 from jaxlin.objectives.base import irregular
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.piecewise import Piecewise, Smooth
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import History, Options, Solution
+from jaxlin.status.verdict import Evidence, status_of
+from jaxlin.steps.certificate import GAP_WEIGHT, NewtonStep, kinked_optimality
 from jaxlin.steps.mehrotra import PrimalDual, mehrotra_step, normal_factor
-from jaxlin.steps.newton_step import GAP_WEIGHT, NewtonStep
 
 MAX_FACTORISED = 4096  # parameters; it has no form that does without a factorisation
 POLISH = 1e-4  # the last steps converge fast, so it aims this far inside the tolerance
@@ -89,56 +89,61 @@ class _Run:
 
     @property
     def optimality(self) -> float:
-        return GAP_WEIGHT * (self.gap + self.gain) / self.objective_scale
+        return kinked_optimality(self.gap + self.gain, self.objective_scale)
 
 
 def interior_point(objective: LinearObjective, x: Array, options: Options) -> Solution:
+    """Minimise a convex objective with kinks. ``x`` only suggests where to start."""
     if len(x) > MAX_FACTORISED:
         raise ValueError(
             f"a loss with kinks is limited to {MAX_FACTORISED:,} coefficients in use, but "
             f"this fit needs {len(x):,}; add jl.l1, or round off its kinks"
         )
     x = objective.feasible(x)
-    run = _Run(Piecewise(objective, x), x)
-    best, log, deepest = (
-        copy.copy(run),
-        [(run.smooth.value, run.optimality, 0.0)],
-        -RUNAWAY * run.objective_scale,
+    best, log, unbounded = _iterated(_Run(Piecewise(objective, x), x), options)
+    n_iter, history = len(log) - 1, History(*np.array(log).T) if options.history else None
+    x, value = _on_kinks(best.model, best.point, best.typical)
+    lost_by_snapping = kinked_optimality(value - best.smooth.value, abs(value) + 100 * best.floor)
+    optimality = max(best.optimality, lost_by_snapping)
+    evidence = Evidence(
+        certified=optimality <= options.tol,
+        exhausted=n_iter >= options.max_iter,
+        finite=np.isfinite(value + optimality),
+        diverges=unbounded,
     )
-    least, idle = np.inf, 0
+    has_column_of_zeros = not best.metric.unit.max() < 0.1 / TINY**0.5
+    pivot = np.float64(0) if has_column_of_zeros else best.metric.pivot
+    newton = NewtonStep.unknown(x)._replace(direction=x, pivot=pivot)
+    numbers = float(value), status_of(evidence), n_iter, float(optimality)
+    return Solution(x, *numbers, history, newton, best.slopes[: best.model.rows])
+
+
+def _iterated(run: _Run, options: Options) -> tuple[_Run, list[tuple[float, ...]], bool]:
+    """The best point that was passed, the history, and whether the objective has no lower bound."""
+    best, deepest = copy.copy(run), -RUNAWAY * run.objective_scale
+    log: list[tuple[float, ...]] = [(run.smooth.value, run.optimality, 0.0)]
+    least_error, idle = np.inf, 0
     with Progress("InteriorPoint", options.progress) as progress:
         while len(log) <= options.max_iter and run.smooth.value > deepest:
             error, wanted = run.gap + run.gain, POLISH * options.tol / GAP_WEIGHT * run.usual_scale
-            least, idle = (error, 0) if error < 0.7 * least else (least, idle + 1)
-            near = best.optimality * best.objective_scale / best.usual_scale
-            if not error > wanted or idle >= (
-                2 if near <= options.tol else PATIENCE if near < 1 else np.inf
-            ):
+            least_error, idle = (error, 0) if error < 0.7 * least_error else (least_error, idle + 1)
+            if not error > wanted or idle >= _patience(best, options.tol):
                 break
             size = run.advance(0.1 * wanted)
             log.append((run.smooth.value, run.optimality, size))
             progress.update(len(log) - 1, run.optimality, options.tol)
-            best = copy.copy(run) if run.optimality < best.optimality else best
+            if run.optimality < best.optimality:
+                best = copy.copy(run)
+    unbounded = bool(run.smooth.value <= deepest)
+    return run if unbounded else best, log, unbounded
 
-    n_iter, history = len(log) - 1, History(*np.array(log).T) if options.history else None
-    unbounded = run.smooth.value <= deepest
-    best = run if unbounded else best
-    x, value = _on_kinks(best.model, best.point, best.typical)
-    rounded = GAP_WEIGHT * (value - best.smooth.value) / (abs(value) + 100 * best.floor)
-    optimality, status = max(best.optimality, rounded), Status.STALLED
-    for applies, outcome in (  # each overrides those before it
-        (n_iter >= options.max_iter, Status.MAX_ITER),
-        (optimality <= options.tol, Status.CONVERGED),
-        (not np.isfinite(value + optimality), Status.NON_FINITE),
-        (unbounded, Status.NO_MINIMUM),
-    ):
-        status = outcome if applies else status
-    pivot = best.metric.pivot * (
-        best.metric.unit.max() < 0.1 / TINY**0.5
-    )  # 0 for a column of zeros
-    newton = NewtonStep.unknown(x)._replace(direction=x, pivot=pivot)
-    slopes = best.slopes[: best.model.rows]
-    return Solution(x, float(value), status, n_iter, float(optimality), history, newton, slopes)
+
+def _patience(best: _Run, tol: float) -> float:
+    """How many iterations may pass without progress. Far from the minimum, any number may."""
+    optimality = best.optimality * best.objective_scale / best.usual_scale
+    if optimality <= tol:
+        return 2
+    return PATIENCE if optimality < 1 else np.inf
 
 
 def _spread(model: Piecewise, distances: Array) -> float:

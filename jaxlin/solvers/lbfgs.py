@@ -1,6 +1,6 @@
 """Limited-memory BFGS."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from jaxlin.core.control import Array, namespace, select, while_loop
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.steps.gradient_step import polyak_step_size
 from jaxlin.steps.line_search import line_search
 
 
@@ -36,9 +37,9 @@ class LBFGS(Solver):
     def __post_init__(self) -> None:
         count("memory", self.memory, least=1)
 
-    def init(self, objective: Objective, start: Move) -> Move:
-        empty = np.zeros((self.memory, len(start.point.x)))
-        return start._replace(memory=_Pairs(empty, empty))
+    def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
+        empty = np.zeros((self.memory, len(x)))
+        return x, _Pairs(empty, empty)
 
     def step(self, objective: Objective, last: Move) -> Move:
         xp, start, pairs = namespace(last.point.x), last.point, last.memory
@@ -52,7 +53,7 @@ class LBFGS(Solver):
             xp.concatenate([change[None], pairs.changes[:-1]]),
         )
         # After a failed search, forget the pairs and try the gradient before giving up.
-        kept = _Pairs(pairs.moves * moved, pairs.changes * moved)
+        kept = select(moved, pairs, _Pairs(0 * pairs.moves, 0 * pairs.changes))
         return Move(
             point, size, moved | pairs.moves.any(), select(move @ change > 0, updated, kept)
         )
@@ -75,10 +76,6 @@ def _inverse_hessian_times(pairs: _Pairs, point: Point) -> Array:
 
     start = (np.int64(0), point.gradient, np.zeros(length))
     _, v, alphas = while_loop(lambda state: state[0] < length, backward, start)
-    scale = xp.where(
-        curvatures[0] > 0,
-        curvatures[0] / (changes[0] @ changes[0]),
-        abs(point.value) / (point.gradient @ point.gradient),
-    )
-    scale = xp.where((scale > 0) & (scale < np.inf), scale, 1.0)
+    scale = curvatures[0] / (changes[0] @ changes[0])
+    scale = xp.where((scale > 0) & (scale < np.inf), scale, polyak_step_size(point))
     return while_loop(lambda state: state[0] >= 0, forward, (np.int64(length - 1), scale * v))[1]

@@ -1,24 +1,28 @@
-"""The loop that runs every solver and decides when it has finished."""
+"""The loop that runs every solver:
+
+    evaluate the start
+    repeat:
+        find the Newton step from the point, and stop if its certificate allows
+        take the solver's step
+
+A first-order solver has no Newton step of its own, so the loop finds one for it now and then. The
+same code runs in NumPy, or compiled as one ``lax.while_loop``.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
-from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
+from jaxlin.status.divergence import LEVELLED
+from jaxlin.status.verdict import Evidence
+from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.cholesky import SINGULAR
 from jaxlin.steps.curvature import curvature_at
-from jaxlin.steps.newton_step import NewtonStep, newton_step
+from jaxlin.steps.newton_step import newton_step
 
-# Besides the values of Status, the loop can stop with one of these, for its caller to act on.
-RUNNING = -1
-DRIFTING = -2
-"""The objective has levelled off but the steps have not shrunk, as when there is no minimum."""
-ILL_CONDITIONED = -3
-
-LEVELLED = 1e-9
 CONFIRMING = 0.2  # the share of the gradient that a step may leave
 LOG_ROWS = 512
 
@@ -29,7 +33,7 @@ class Limits(NamedTuple):
     pause: Array
     """The iteration at which to hand control back."""
     pivot: Array
-    """A smaller Cholesky pivot stops the loop as ``ILL_CONDITIONED``."""
+    """A smaller Cholesky pivot ends the solve, so that the caller can try better coordinates."""
 
 
 class Audit(NamedTuple):
@@ -45,7 +49,13 @@ class State(NamedTuple):
     move: Move
     audit: Audit | None
     n_iter: Array
-    status: Array
+    is_new: Array
+    """Whether ``move`` holds only a start, which has yet to be evaluated."""
+    running: Array
+    drifting: Array
+    """Whether the objective has levelled off while the steps have not shrunk, as when there is no
+    minimum. The loop then pauses for a review."""
+    evidence: Evidence
     optimality: Array
     highest: Array
     """The objective at the start."""
@@ -63,71 +73,114 @@ class State(NamedTuple):
 
 
 def start(solver: Solver, objective: Objective, x: Array, *, history: bool) -> State:
-    """The state before iteration 0, which only evaluates the start."""
+    """The state before the start has been evaluated, which counts as iteration 0."""
     zero, far, before = np.float64(0), np.float64(np.inf), np.int64(-1)
-    move = solver.init(objective, Move(Point.unevaluated(x), zero, np.True_))
-    audit = Audit(NewtonStep.unknown(x), zero, before) if move.newton is None else None
-    log = np.zeros((LOG_ROWS, 3)) if history else None
-    return State(move, audit, before, np.int64(RUNNING), zero, -far, far, np.False_, log)
+    x, memory = solver.init(objective, x)
+    point, unknown = Point(x, far, namespace(x).zeros_like(x)), NewtonStep.unknown(x)
+    return State(
+        move=Move(point, zero, np.True_, memory, unknown if solver.second_order else None),
+        audit=None if solver.second_order else Audit(unknown, zero, before),
+        n_iter=before,
+        is_new=np.True_,
+        running=np.True_,
+        drifting=np.False_,
+        evidence=Evidence(),
+        optimality=zero,
+        highest=-far,
+        lowest=far,
+        confirmed=np.False_,
+        log=np.zeros((LOG_ROWS, 3)) if history else None,
+    )
 
 
 def advance(solver: Solver, objective: Objective, state: State, limits: Limits) -> State:
-    """Iterate until the solve ends or ``limits.pause`` is reached."""
+    """Iterate until the solve ends, needs a review or reaches ``limits.pause``."""
+
+    def iterate(old: State) -> State:
+        move = cond(
+            old.is_new,
+            lambda: old.move._replace(point=objective.evaluate(old.move.point.x)),
+            lambda: solver.step(objective, old.move),
+        )
+        return _examined(solver, objective, old, move, limits)
+
     return while_loop(
-        lambda state: (state.status == RUNNING) & (state.n_iter < limits.pause),
-        lambda state: _iterate(solver, objective, state, limits),
+        lambda state: state.running & ~state.drifting & (state.n_iter < limits.pause),
+        iterate,
         state,
     )
 
 
-def _iterate(solver: Solver, objective: Objective, old: State, limits: Limits) -> State:
-    xp = namespace(old.move.point.x)
-    move, n_iter = solver.step(objective, old.move), old.n_iter + 1
-    finite = move.point.finite
-    if old.audit is not None:  # such a solver may have no line search to keep it finite
+def _examined(
+    solver: Solver, objective: Objective, old: State, move: Move, limits: Limits
+) -> State:
+    """The state at the point that ``move`` has reached, with the evidence for stopping there."""
+    xp, n_iter, finite = namespace(move.point.x), old.n_iter + 1, move.point.finite
+    exhausted, audit = n_iter >= limits.max_iter, old.audit
+    if audit is None:
+        move = solver.direction(objective, move)
+        assert move.newton is not None
+        newton, optimality, is_current = move.newton, move.newton.optimality, np.True_
+        finite &= ~xp.isnan(optimality)
+    else:  # such a solver may have no line search to keep it finite
         move = move._replace(point=select(finite | (n_iter == 0), move.point, old.move.point))
+        is_last = ~finite | ~move.moved | exhausted
+        audit, optimality = _audited(objective, move.point, audit, n_iter, limits.tol, is_last)
+        newton, is_current = audit.newton, audit.n_iter == n_iter
+
     value = objective.total(move.point)
-    highest, lowest = xp.maximum(old.highest, value), xp.minimum(old.lowest, value)
-    state = old._replace(move=move, n_iter=n_iter, highest=highest, lowest=lowest)
-    if not objective.judged_at(move.point)[0].is_regular:
-        before, after = (abs(objective.residual(p)).max() for p in (old.move.point, move.point))
-        state = state._replace(confirmed=old.move.point.finite & (after < CONFIRMING * before))
-
-    if old.audit is None:
-        optimality, current = state.newton.optimality, np.True_
-    else:
-        last = ~finite | ~move.moved | (n_iter >= limits.max_iter)
-        audit, optimality = _audited(objective, move.point, old.audit, n_iter, limits.tol, last)
-        state, current = state._replace(audit=audit), audit.n_iter == n_iter
-    newton = state.newton
-    objective_scale, x = xp.maximum(state.highest - value, abs(value)), move.point.x
-    levelled = newton.decrement < loosened(LEVELLED, x) * objective_scale
-    undiminished = newton.distance > xp.maximum(0.3 * old.newton.distance, loosened(1e-5, x))
-
-    # Steps that are short but not shrinking come from curvature that is about to vanish, as when
-    # one wild row dominates it. Only a singular Hessian makes such steps out of rounding errors.
-    singular = newton.pivot < loosened(SINGULAR, x)
-    shrinking = (newton.distance <= 0.9 * old.newton.distance) | singular
-    settled = (
-        current & newton.certain & (optimality <= limits.tol) & (shrinking | (optimality == 0))
+    highest = xp.maximum(old.highest, value)
+    certified = is_current & newton.certain & (optimality <= limits.tol)
+    certified &= _is_shrinking(newton, old.newton) | (optimality == 0)
+    well_conditioned = ~(newton.pivot < limits.pivot)
+    running = finite & well_conditioned & move.moved & ~certified & ~exhausted
+    objective_scale = xp.maximum(highest - value, abs(value))
+    return State(
+        move=move,
+        audit=audit,
+        n_iter=n_iter,
+        is_new=np.False_,
+        running=running,
+        drifting=running & is_current & _is_drifting(newton, old.newton, objective_scale),
+        evidence=Evidence(certified & well_conditioned, exhausted, finite),
+        optimality=optimality,
+        highest=highest,
+        lowest=xp.minimum(old.lowest, value),
+        confirmed=_cut_the_gradient(objective, old.move.point, move.point),
+        log=None if old.log is None else _logged(old.log, n_iter, value, optimality, move.size),
     )
 
-    status = RUNNING
-    for applies, outcome in (  # each overrides those before it
-        (current & levelled & undiminished, DRIFTING),
-        (~move.moved, Status.STALLED.value),
-        (n_iter >= limits.max_iter, Status.MAX_ITER.value),
-        (settled, Status.CONVERGED.value),
-        (newton.pivot < limits.pivot, ILL_CONDITIONED),
-        (~finite | ((old.audit is None) & xp.isnan(optimality)), Status.NON_FINITE.value),
-    ):
-        status = select(applies, outcome, status)
 
-    if state.log is not None:
-        row = np.arange(LOG_ROWS)[:, None] == (n_iter % LOG_ROWS)[None, None]
-        entry = xp.stack([value, optimality, move.size * (n_iter > 0)])
-        state = state._replace(log=xp.where(row, entry[None], state.log))
-    return state._replace(status=xp.asarray(status, int), optimality=optimality)
+def _is_shrinking(newton: NewtonStep, last: NewtonStep) -> Array:
+    """Steps that are short but not shrinking come from curvature that is about to vanish, as when
+    one wild row dominates it. Only a singular Hessian makes such steps out of rounding errors."""
+    singular = newton.pivot < loosened(SINGULAR, newton.direction)
+    return (newton.distance <= 0.9 * last.distance) | singular
+
+
+def _is_drifting(newton: NewtonStep, last: NewtonStep, objective_scale: Array) -> Array:
+    """Whether the step promises next to nothing, and yet is not much shorter than the last."""
+    x = newton.direction
+    levelled = newton.decrement < loosened(LEVELLED, x) * objective_scale
+    return levelled & (
+        newton.distance > namespace(x).maximum(0.3 * last.distance, loosened(1e-5, x))
+    )
+
+
+def _cut_the_gradient(objective: Objective, old: Point, new: Point) -> Array:
+    """Only an objective that may have cusps needs to show this."""
+    if objective.judged_at(new)[0].is_regular:
+        return np.False_
+    before, after = (abs(objective.residual(point)).max() for point in (old, new))
+    return old.finite & (after < CONFIRMING * before)
+
+
+def _logged(log: Array, n_iter: Array, *entries: Array) -> Array:
+    xp, row = (
+        namespace(log, *entries),
+        np.arange(LOG_ROWS)[:, None] == (n_iter % LOG_ROWS)[None, None],
+    )
+    return xp.where(row, xp.stack(entries)[None], log)
 
 
 def _audited(

@@ -1,8 +1,6 @@
-"""Proximal Newton for neighbouring strengths at once.
+"""Proximal Newton for neighbouring strengths at once, which steer by one Hessian.
 
-Each pass over the data serves all of them, and they steer by one Hessian. As in ``SampledNewton``,
-that Hessian can end a solve only while the steps shrink fast. A strength that it does not suit is
-finished by exact Newton steps.
+A strength that this does not suit is finished by exact Newton steps.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,25 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.core.control import TINY, Array
-from jaxlin.core.status import Status
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.solvers.base import Solver
+from jaxlin.solvers.batched import Fits, Proposals, batched_newton
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options, Solution, solve
+from jaxlin.status.verdict import Evidence, verdict
+from jaxlin.steps.certificate import smooth_optimality
 from jaxlin.steps.line_search import BLURRED_CHANGE
-from jaxlin.steps.newton_step import GAP_WEIGHT
-from jaxlin.steps.shared_model import SharedModel, Steps
+from jaxlin.steps.shared_model import SharedModel
 
-MAX_ITERATIONS = 25
-SLOW = 0.5  # steps that shrink by less than this factor show that the Hessian misleads
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
 LOOSEST = 0.1  # beyond this, the last Newton step is too long to be taken unchecked
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
 
 
 class Method(NamedTuple):
+    """How the strengths of a window are solved."""
+
     solver: Solver
     """For the strengths that are solved alone."""
     options: Options
@@ -50,10 +49,11 @@ def solve_strengths(
     (solver, options, lanes, _), found = method, Solutions.unsolved(x)._replace(n_iter=used.copy())
     if not x.shape[1]:
         found.objective[:], found.optimality[:] = objective.loss_and_gradient(x)[0], 0
-        found.status[:] = np.where(np.isfinite(found.objective), 0, Status.NON_FINITE.value)
+        found.status[:] = verdict(Evidence(certified=True, finite=np.isfinite(found.objective)))
         return found
     if lanes and objective.dense:
-        _Window(objective, lams, found, options, lanes).run()
+        window = _Window(objective, lams, found.x, options.tol, lanes)
+        batched_newton(window, found, window.finite, options.tol, options.max_iter)
 
     def solve_alone(k: int) -> Solution:
         before, alone, start = int(found.n_iter[k]), objective.at(lams[k]), found.x[k].copy()
@@ -70,103 +70,98 @@ def solve_strengths(
     return found
 
 
-class _Window:
-    """The state of the iteration. Arrays have an entry a strength, and ``todo`` indexes them."""
+class _Window(Fits):
+    """Neighbouring strengths. Each array has an entry or a row for each."""
+
+    max_steps = 25
 
     def __init__(
-        self,
-        objective: LinearObjective,
-        lams: Array,
-        found: Solutions,
-        options: Options,
-        lanes: int,
+        self, objective: LinearObjective, lams: Array, x: Array, tol: float, lanes: int
     ) -> None:
-        self.objective, self.lams, self.found = objective, lams, found
-        self.options, self.lanes = options, lanes
         assert objective.smooth is not None and objective.nonsmooth is not None
-        self.ridge, self.kinks = objective.smooth.ridge, objective.nonsmooth
-        self.losses, self.slopes = objective.loss_and_gradient(found.x)
-        self.stiffness, self.last_length = np.ones(len(lams)), np.zeros(len(lams))
-        self.careful = np.zeros(len(lams), bool)
+        self._objective, self._lams, self._tol, self._lanes = objective, lams, tol, lanes
+        self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
+        self.least_left = 0.2 if PRECISE <= tol <= ROUGH else 1.0
+        if tol > ROUGH:
+            self.negligible = np.inf
+        self._losses, self._slopes = objective.loss_and_gradient(x)
+        self.finite = np.flatnonzero(np.isfinite(self._losses + self._slopes.sum(axis=1)))
+        self._stiffness = np.ones(len(lams))
+        """What the Hessian is multiplied by, to shorten steps after one has failed."""
+        self._careful = np.zeros(len(lams), bool)
         """Marks the strengths whose steps need a factorisation each."""
+        self._model: SharedModel | None = None
+        self._age = 0
 
-    def run(self) -> None:
-        found, model, age = self.found, None, 0
-        todo = np.flatnonzero(np.isfinite(self.losses + self.slopes.sum(axis=1)))
-        for _ in range(MAX_ITERATIONS):
-            if not len(todo := todo[found.n_iter[todo] < self.options.max_iter]):
-                break
-            if model is None:
-                middle = found.x[todo[len(todo) // 2]]
-                model, age = SharedModel(self.objective, middle, self.lanes, self.options.tol), 0
-                self.stiffness[:] = 1
-            lams, x = self.lams[todo], found.x[todo]
-            shrinking = 2 * lams[:, None] * self.ridge * x
-            point = Point(
-                x,
-                self.losses[todo] + (shrinking * x).sum(axis=1) / 2,
-                self.slopes[todo] + shrinking,
+    def propose(self, todo: Array, x: Array) -> Proposals:
+        if self._model is None:
+            self._model = SharedModel(self._objective, x[len(x) // 2], self._lanes, self._tol)
+            self._age, self._stiffness[:] = 0, 1
+        lams, self._age = self._lams[todo], self._age + 1
+        ridge_slopes = 2 * lams[:, None] * self._ridge * x
+        values = self._losses[todo] + (ridge_slopes * x).sum(axis=1) / 2
+        points = Point(x, values, self._slopes[todo] + ridge_slopes)
+        steps = self._model.steps(lams, self._stiffness[todo], points, self._careful[todo])
+
+        totals, move = values + lams * self._kinks(x), abs(steps.z - x)
+        sizes = self._objective.magnitudes(steps.z).max(axis=1, keepdims=True) + TINY
+        if self._tol < PRECISE:
+            sizes = np.minimum(sizes, self._objective.error_scales(steps.z))
+        optimality = smooth_optimality((move / sizes).max(axis=1), steps.decrement, abs(totals))
+        self._last = _LastSteps(x, steps.residual, sizes, self._careful[todo])
+        self._careful[todo] |= ~steps.complete
+        predicted = totals - steps.decrement / 2
+        return Proposals(
+            steps.z, move.max(axis=1), steps.decrement, predicted, optimality, steps.complete
+        )
+
+    def confirm(self, todo: Array, steps: Proposals, done: Array) -> Array:
+        last, tol = self._last, self._tol
+        if tol > ROUGH:  # so long a step may leave the loss's domain
+            if done.any():
+                done[done] = self._descends(todo[done], last.x[done], steps.take(done))
+        elif (unsure := np.flatnonzero(done & ~last.careful)).size:
+            # FISTA solves the model only roughly, so a factorisation bounds what it has left.
+            assert self._model is not None
+            residual = last.residual[unsure]
+            left = self._model.corrections(self._lams[todo].min(), steps.z, residual)
+            distance = (abs(left) / last.sizes[unsure]).max(axis=1)
+            error = smooth_optimality(
+                distance, 4 * (left * residual).sum(axis=1), abs(steps.objective[unsure])
             )
-            steps = model.steps(lams, self.stiffness[todo], point, self.careful[todo])
-            found.n_iter[todo] += 1
-            going, fast = self._judge(todo, model, point, steps)
-            if going.any():
-                self._try(todo[going], Steps(*(field[going] for field in steps)))
-            todo, age = todo[going], age + 1
-            if age > 2 and not fast[going].all():
-                model = None
+            done[unsure], self._careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
+        return done
 
-    def _judge(
-        self, todo: Array, model: SharedModel, point: Point, steps: Steps
-    ) -> tuple[Array, Array]:
-        """Finish the strengths that meet the stopping rule. Mark those that go on, and go fast."""
-        found, tol, careful = self.found, self.options.tol, self.careful[todo]
-        total = point.value + self.lams[todo] * self.kinks(point.x)
-        move = abs(steps.z - point.x)
-        length = move.max(axis=1)
-        size = self.objective.magnitudes(steps.z).max(axis=1, keepdims=True) + TINY
-        if tol < PRECISE:
-            size = np.minimum(size, self.objective.error_scales(steps.z))
-        optimality = np.maximum(
-            (move / size).max(axis=1), GAP_WEIGHT * steps.decrement / abs(total)
-        )
-        shrinkage = length / self.last_length[todo]
-        fast = (shrinkage < SLOW) | (optimality < 1e-6 * tol)
-        if PRECISE <= tol <= ROUGH:  # the step is taken too, and will shrink the error once more
-            optimality *= np.fmin(np.maximum(shrinkage / SLOW, 0.2), 1.0)
-        done = steps.complete & (optimality <= tol) & (fast | (tol > ROUGH))
-        hopeless = ~np.isfinite(optimality) | (careful & ~steps.complete & (optimality < ROUGH))
-        self.careful[todo] |= ~steps.complete
-        self.last_length[todo] = length
+    def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:
+        beyond_float32 = self._last.careful & ~steps.certain & (steps.optimality < ROUGH)
+        return np.isfinite(steps.optimality) & ~beyond_float32
 
-        if tol <= ROUGH and (unsure := np.flatnonzero(done & ~careful)).size:
-            residual = steps.residual[unsure]
-            left = model.corrections(self.lams[todo].min(), steps.z, residual)
-            gap = (left * residual).sum(axis=1) / abs(total[unsure])
-            error = np.maximum((abs(left) / size[unsure]).max(axis=1), 4 * GAP_WEIGHT * gap)
-            done[unsure], self.careful[todo[unsure]] = error <= tol / 2, ~(error < 30 * tol)
-        if tol > ROUGH and done.any():  # so long a step may leave the loss's domain
-            done[done] = self._try(todo[done], Steps(*(field[done] for field in steps)))
-        finished = todo[done]
-        found.x[finished], found.objective[finished] = (
-            steps.z[done],
-            (total - steps.decrement / 2)[done],
-        )
-        found.status[finished], found.optimality[todo] = Status.CONVERGED.value, optimality
-        return ~done & ~hopeless, fast
+    def advance(self, todo: Array, x: Array, steps: Proposals, *, fast: bool) -> Array:
+        if self._age > 2 and not fast:
+            self._model = None
+        return self._descends(todo, x, steps)
 
-    def _try(self, todo: Array, steps: Steps) -> Array:
+    def _descends(self, todo: Array, x: Array, steps: Proposals) -> Array:
         """Keep the steps that descend, and mark them. The others will be shorter next time."""
-        losses, slopes = self.objective.loss_and_gradient(steps.z)
-        move, change = steps.z - self.found.x[todo], losses - self.losses[todo]
-        bend = ((slopes - self.slopes[todo]) * move).sum(axis=1)
-        excess = change - (self.slopes[todo] * move).sum(axis=1)
-        excess = np.where(abs(change) < BLURRED_CHANGE * abs(losses), bend / 2, excess)
-        excess += self.lams[todo] * (move**2 @ self.ridge)
-        lower = (excess <= steps.decrement) & np.isfinite(bend + losses)
-        moved, stayed = todo[lower], todo[~lower]
-        self.found.x[moved] = steps.z[lower]
-        self.losses[moved], self.slopes[moved] = losses[lower], slopes[lower]
-        self.stiffness[stayed] *= 4
-        self.last_length[stayed] = 0
+        losses, slopes = self._objective.loss_and_gradient(steps.z)
+        move, change = steps.z - x, losses - self._losses[todo]
+        bend = ((slopes - self._slopes[todo]) * move).sum(axis=1)
+        above_tangent = change - (self._slopes[todo] * move).sum(axis=1)
+        above_tangent = np.where(
+            abs(change) < BLURRED_CHANGE * abs(losses), bend / 2, above_tangent
+        )
+        above_tangent += self._lams[todo] * (move**2 @ self._ridge)
+        lower = (above_tangent <= steps.decrement) & np.isfinite(bend + losses)
+        self._losses[todo[lower]], self._slopes[todo[lower]] = losses[lower], slopes[lower]
+        self._stiffness[todo[~lower]] *= 4
         return lower
+
+
+class _LastSteps(NamedTuple):
+    """What a window remembers of its latest proposals."""
+
+    x: Array
+    residual: Array
+    sizes: Array
+    """What errors in the parameters are judged against."""
+    careful: Array

@@ -1,4 +1,10 @@
-"""Newton's method, and its proximal form."""
+"""Newton's method, and its proximal form. Each iteration is
+
+    direction = -hessian^-1 @ gradient      (stop if it is negligible)
+    x         = x + t * direction           (t is 1, or else comes from a line search)
+
+with the gradient of ``jax.grad`` and the Hessian of ``jax.hessian``.
+"""
 
 from typing import ClassVar, Literal
 
@@ -10,8 +16,8 @@ from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.steps.cholesky import DAMPING
 from jaxlin.steps.curvature import curvature_at
-from jaxlin.steps.line_search import Found, line_search
-from jaxlin.steps.newton_step import NewtonStep, newton_step
+from jaxlin.steps.line_search import line_search
+from jaxlin.steps.newton_step import newton_step
 
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.
@@ -37,6 +43,7 @@ class Newton(Solver):
 
     hessian: Literal["auto", "dense", "cg"] = static(default="auto")
 
+    second_order: ClassVar[bool] = True
     # The last Newton step is taken too, and it squares the error that the tolerance allows.
     default_tol: ClassVar[float] = 1e-6
     default_max_iter: ClassVar[int] = 200
@@ -49,17 +56,13 @@ class Newton(Solver):
     def always_dense(self) -> bool:
         return self.hessian == "dense"
 
-    def init(self, objective: Objective, start: Move) -> Move:
-        return start._replace(newton=NewtonStep.unknown(start.point.x))
+    def direction(self, objective: Objective, move: Move) -> Move:
+        dense = None if self.hessian == "auto" else self.hessian == "dense"
+        hessian = curvature_at(objective, move.point, dense, next_damping(move))
+        return move._replace(newton=newton_step(objective, move.point, hessian))
 
     def step(self, objective: Objective, last: Move) -> Move:
-        assert last.newton is not None
-        point, size, moved = follow_newton(objective, last, FLAT)
-        dense = None if self.hessian == "auto" else self.hessian == "dense"
-        newton = newton_step(
-            objective, point, curvature_at(objective, point, dense, next_damping(last.newton, size))
-        )
-        return Move(point, size, moved, newton=newton)
+        return along_newton_step(objective, last, FLAT)
 
 
 class ProximalNewton(Newton):
@@ -72,30 +75,36 @@ class ProximalNewton(Newton):
     proximal: ClassVar[bool] = True
 
 
-def next_damping(last: NewtonStep, size: Array) -> Array:
-    """For a singular Hessian, from how the last damped step fared, as Levenberg and Marquardt do.
+def along_newton_step(objective: Objective, last: Move, flat: float) -> Move:
+    """Search from the full step, for one that leaves at most the share ``flat`` of the slope."""
+    assert last.newton is not None
+    x, direction = last.point.x, last.newton.direction
 
-    If the usual damping leaves some slope unanswered, one step has almost none, to follow a
-    direction that is real but very weak.
+    def trial(t: Array) -> Array:
+        return objective.feasible(x + t * direction)
+
+    point, t, moved = line_search(
+        objective, last.point, trial, np.float64(1), sufficient=SUFFICIENT, flat=flat
+    )
+    return last._replace(point=point, size=t, moved=moved)
+
+
+def next_damping(move: Move) -> Array:
+    """A safeguard: what is added to the Hessian's unit diagonal, if it turns out to be singular.
+
+    As in the Levenberg-Marquardt method, it rises after a damped step that had to be cut short, and
+    falls after one that did not. If the least damping leaves the solve crawling, one step has
+    almost none, to follow a direction that is real but very weak.
     """
+    last, size = move.newton, move.size
+    assert last is not None
     xp, damping = namespace(last.direction), last.damping
     least, bold = (loosened(each, last.direction) for each in (DAMPING, BOLD_DAMPING))
     crawling = ~last.certain | (last.optimality == last.distance)  # a long way, for little gain
     usual = xp.where(crawling & (damping == least), bold, least)
-    success = xp.where(size < 0.5, size + tiny(last.direction), 10 * size)
-    poor = (damping >= least) & ((size < 0.5) | (damping > least))
-    return xp.where(poor, xp.clip(damping / success, least, 1.0), usual)
-
-
-def follow_newton(objective: Objective, last: Move, flat: float) -> Found:
-    """Search along the Newton step that ``last`` holds."""
-    assert last.newton is not None
-    x, direction = last.point.x, last.newton.direction
-    return line_search(
-        objective,
-        last.point,
-        lambda t: objective.feasible(x + t * direction),
-        np.float64(1),
-        sufficient=SUFFICIENT,
-        flat=flat,
+    was_cut_short = size < 0.5
+    adapted = xp.where(
+        was_cut_short, damping / (size + tiny(last.direction)), damping / (10 * size)
     )
+    is_adapting = (damping > least) | ((damping == least) & was_cut_short)
+    return xp.where(is_adapting, xp.clip(adapted, least, 1.0), usual)

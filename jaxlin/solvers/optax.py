@@ -18,9 +18,10 @@ from jaxlin.solvers.base import Move, Solver
 MAX_PASSES = 100  # by default, for minibatches
 
 
-class _Pending(NamedTuple):
+class _Updated(NamedTuple):
+    """The parameters and the optimiser's state after an update."""
+
     x: Array
-    """Where the latest update leads."""
     state: Any
 
 
@@ -71,10 +72,9 @@ class Optax(Solver):
     def iteration_limit(self) -> int:
         return MAX_PASSES if self.takes_batches else self.default_max_iter
 
-    def init(self, objective: Objective, start: Move) -> Move:
-        x, own = start.point.x, objective if objective.traceable else None
+    def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
         run = in_callers_trace if is_traced(x) else launch
-        return start._replace(memory=_Pending(x, run(Optax._fresh_state, self, own, x)))
+        return x, run(Optax._fresh_state, self, objective if objective.traceable else None, x)
 
     def _fresh_state(self, objective: Objective | None, x: Array) -> Any:
         import optax  # imported here because most fits never need its 50 ms
@@ -92,20 +92,20 @@ class Optax(Solver):
         return state
 
     def step(self, objective: Objective, last: Move) -> Move:
-        pending = last.memory
-        if self.takes_batches and last.point.value < np.inf:
+        if self.takes_batches:
+            updated = _Updated(last.point.x, last.memory)
             for chunk in objective.chunks():
-                arguments = self, objective.over(None), objective.row_count, chunk, pending
-                pending = jax.block_until_ready(launch(Optax._through, *arguments))
-        point = objective.evaluate(pending.x if objective.traceable else np.asarray(pending.x))
-        if objective.traceable:
-            pending = self._updated(objective, point, pending.state)
-        elif not self.takes_batches:
-            pending = launch(Optax._updated, self, None, point, pending.state)
+                arguments = self, objective.over(None), objective.row_count, chunk, updated
+                updated = jax.block_until_ready(launch(Optax._through, *arguments))
+        elif objective.traceable:
+            updated = self._updated(objective, last.point, last.memory)
+        else:
+            updated = launch(Optax._updated, self, None, last.point, last.memory)
+        point = objective.evaluate(updated.x if objective.traceable else np.asarray(updated.x))
         size = namespace(point.x).linalg.norm(point.x - last.point.x)
-        return Move(point, size, last.moved, pending)
+        return Move(point, size, last.moved, updated.state)
 
-    def _updated(self, objective: Objective | None, point: Point, state: Any) -> _Pending:
+    def _updated(self, objective: Objective | None, point: Point, state: Any) -> _Updated:
         import optax
 
         def value_fn(parameters: Any) -> Array:
@@ -123,22 +123,22 @@ class Optax(Solver):
         updates, state = optax.with_extra_args_support(self.optimizer).update(
             gradient, state, parameters, value=point.value, grad=gradient, value_fn=value_fn
         )
-        return _Pending(ravel_pytree(optax.apply_updates(parameters, updates))[0], state)
+        return _Updated(ravel_pytree(optax.apply_updates(parameters, updates))[0], state)
 
-    def _through(self, objective: Objective, n: Array, chunk: Chunk, pending: _Pending) -> _Pending:
-        """A short batch has its gradient scaled down, so that every row counts the same."""
+    def _through(self, objective: Objective, n: Array, chunk: Chunk, updated: _Updated) -> _Updated:
+        """A step for each batch. A short one's gradient is scaled down, so rows count alike."""
         size = min(self.batch_size or 1, chunk.tile.rows)
 
-        def step(state: tuple[Array, _Pending]) -> tuple[Array, _Pending]:
-            start, pending = state
+        def step(state: tuple[Array, _Updated]) -> tuple[Array, _Updated]:
+            start, updated = state
             batch, rows = chunk.batch(start, size), jnp.minimum(size, chunk.bounds[1] - start)
             weights = batch.weigh(jnp.full(size, n / rows))
             own = objective.over(batch._replace(observed=batch.observed._replace(weights=weights)))
-            point = own.evaluate(pending.x)
+            point = own.evaluate(updated.x)
             point = point._replace(gradient=point.gradient * rows / jnp.minimum(size, n))
-            return start + size, self._updated(own, point, pending.state)
+            return start + size, self._updated(own, point, updated.state)
 
-        start = chunk.bounds[0], pending
+        start = chunk.bounds[0], updated
         return jax.lax.while_loop(lambda state: state[0] < chunk.bounds[1], step, start)[1]
 
 

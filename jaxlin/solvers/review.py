@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.core.control import Array, cond, loosened, select
-from jaxlin.core.status import Status
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers import false_minima, loop
+from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.divergence import Drift, runaways
-from jaxlin.solvers.false_minima import MAX_NUDGES, Exit
+from jaxlin.status import false_minima
+from jaxlin.status.divergence import Drift, runaways
+from jaxlin.status.false_minima import MAX_NUDGES, Exit
+from jaxlin.status.verdict import Evidence
+from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.cholesky import SINGULAR
-from jaxlin.steps.newton_step import NewtonStep
 
 SLOW_NEWTON = 25  # iterations
 LONG_STEP = 1e-4  # relative to the parameters
@@ -21,28 +22,32 @@ SOFT = 1e-5  # with less of the greatest curvature, a direction may be passing a
 
 
 class Stop(NamedTuple):
-    """What matters in a state of the loop."""
+    """What a review needs of the loop's state."""
 
     point: Point
     newton: NewtonStep
-    status: Array
+    evidence: Evidence
+    running: Array
     n_iter: Array
     highest: Array
     confirmed: Array
 
     @staticmethod
     def of(state: loop.State) -> Stop:
-        numbers = state.status, state.n_iter, state.highest, state.confirmed
-        return Stop(state.move.point, state.newton, *numbers)
+        numbers = state.running, state.n_iter, state.highest, state.confirmed
+        return Stop(state.move.point, state.newton, state.evidence, *numbers)
 
 
 class Review(NamedTuple):
+    """The loop's state after a review, and what is remembered for the next one."""
+
     state: loop.State
     """It may be running again."""
     newton: NewtonStep
     """The step that explains its status."""
     drift: Drift
     nudges: Array
+    """How often the solve has been restarted from a point nearby."""
 
     @staticmethod
     def first(state: loop.State) -> Review:
@@ -50,56 +55,73 @@ class Review(NamedTuple):
         return Review(state, drift.step, drift, np.int64(0))
 
 
-def reviewed(
-    solver: Solver, objective: Objective, last: Review, stop: Stop, max_iter: Array
-) -> Review:
+def reviewed(solver: Solver, objective: Objective, last: Review, stop: Stop) -> Review:
     """``stop`` comes from ``last.state``. On the host, it has to be in NumPy."""
-    state, (point, newton, status, n_iter, *_) = last.state, stop
-    (inner, judged), drifting = objective.judged_at(point), status == loop.DRIFTING
-    # A parameter may have leapt so far along a tail that what is left to gain is below rounding.
-    faded = (status == Status.CONVERGED) & (newton.distance > loosened(LONG_STEP, point.x))
-    faded &= (newton.pivot >= loosened(SINGULAR, point.x)) & (not inner.is_convex)
-    drift, diverges = cond(
-        drifting | faded,
-        lambda: last.drift.examined(inner, judged, newton),
-        lambda: (last.drift, last.drift.outlasted(judged.x, newton)),
-    )
-    status = select(drifting, np.int64(loop.RUNNING), status)
-    status, newton = select(diverges, (np.int64(Status.NO_MINIMUM), drift.step), (status, newton))
+    drift, diverges, point, newton = _looking_outwards(objective, last.drift, stop)
+    evidence, state = stop.evidence._replace(diverges=diverges), last.state
 
-    if (marked := inner.may_have_run_off(judged)) is not None:
-        ended = (status != loop.RUNNING) & (status != Status.NO_MINIMUM) & (n_iter > 0)
-        x, away = cond(
-            ended, lambda: runaways(inner, judged, marked), lambda: (judged.x, 0 * judged.x)
-        )
-        x = objective.from_judged(x)
-        point = cond(away.any(), lambda: objective.evaluate(x), lambda: point)
-        state = state._replace(move=state.move._replace(point=point))
-        limit = np.int64(Status.NO_MINIMUM), newton._replace(direction=away)
-        status, newton = select(away.any(), limit, (status, newton))
-
-    converged = status == Status.CONVERGED
+    inner, judged = objective.judged_at(stop.point)
+    converged = evidence.certified & evidence.finite & ~diverges
     found = cond(
         converged,
-        lambda: _probed(inner, stop._replace(point=judged), last.nudges, state.audit is None),
+        lambda: _probed(inner, stop._replace(point=judged), last.nudges, solver.second_order),
         lambda: Exit(judged.x, np.False_, np.True_),
     )
     # Beside the valley of (x * y)**2 the Hessian is indefinite, yet every nudge leads back to zero.
     is_valley = (last.nudges == MAX_NUDGES) & (abs(point.value) <= newton.negligible)
     saddle = converged & newton.indefinite & ~found.lower & ~is_valley
     plateau = ~found.lower & ~found.higher
-    again = (found.lower | (saddle & (last.nudges < MAX_NUDGES))) & (n_iter < max_iter)
-    status = select(found.lower, np.int64(Status.MAX_ITER), status)
-    status = select(saddle | plateau, np.int64(Status.STALLED), status)
+    stuck = saddle | plateau
+    evidence = evidence._replace(
+        certified=evidence.certified & ~found.lower & ~stuck, exhausted=evidence.exhausted & ~stuck
+    )
 
     def restarted() -> loop.State:
         x = select(saddle, false_minima.nudged(inner, judged, last.nudges), found.x)
         fresh = loop.start(solver, objective, objective.from_judged(x), history=False)
-        return fresh._replace(n_iter=n_iter, log=state.log)
+        return fresh._replace(n_iter=stop.n_iter, log=state.log)
 
-    state = cond(again, restarted, lambda: state._replace(status=status))
-    newton = newton._replace(plateau=plateau)
-    return Review(state, newton, drift, last.nudges + (again & (saddle | (last.nudges == 0))))
+    def resumed() -> loop.State:
+        move, running = state.move._replace(point=point), stop.running & ~diverges
+        return state._replace(move=move, running=running, drifting=np.False_, evidence=evidence)
+
+    again = (found.lower | (saddle & (last.nudges < MAX_NUDGES))) & ~stop.evidence.exhausted
+    nudges = select(again & (saddle | (last.nudges == 0)), last.nudges + 1, last.nudges)
+    return Review(cond(again, restarted, resumed), newton._replace(plateau=plateau), drift, nudges)
+
+
+def _looking_outwards(
+    objective: Objective, drift: Drift, stop: Stop
+) -> tuple[Drift, Array, Point, NewtonStep]:
+    """The drift so far, whether there is no minimum, and the point and the step to report."""
+    point, newton = stop.point, stop.newton
+    inner, judged = objective.judged_at(point)
+    new_drift, diverges = cond(
+        stop.running | _may_have_faded(inner, stop),
+        lambda: drift.examined(inner, judged, newton),
+        lambda: (drift, drift.outlasted(judged.x, newton)),
+    )
+    newton = select(diverges, new_drift.step, newton)
+    if (marked := inner.may_have_run_off(judged)) is not None:
+        ended = ~stop.running & ~diverges & (stop.n_iter > 0)
+        x, away = cond(
+            ended, lambda: runaways(inner, judged, marked), lambda: (judged.x, 0 * judged.x)
+        )
+        point = cond(
+            away.any(), lambda: objective.evaluate(objective.from_judged(x)), lambda: stop.point
+        )
+        newton = select(away.any(), newton._replace(direction=away), newton)
+        diverges |= away.any()
+    return new_drift, diverges, point, newton
+
+
+def _may_have_faded(objective: Objective, stop: Stop) -> Array:
+    """Whether a parameter may have leapt so far along a tail that only rounding is left."""
+    if objective.is_convex:
+        return np.False_
+    newton, x = stop.newton, stop.point.x
+    is_long = (newton.distance > loosened(LONG_STEP, x)) & (newton.pivot >= loosened(SINGULAR, x))
+    return stop.evidence.certified & stop.evidence.finite & is_long
 
 
 def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) -> Exit:

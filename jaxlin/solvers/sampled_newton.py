@@ -1,6 +1,6 @@
 """Newton's method for tall data, where one exact Hessian costs more than the whole fit need."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
 from jaxlin.solvers.base import Move, Solver
-from jaxlin.solvers.newton import Newton, follow_newton, next_damping
+from jaxlin.solvers.newton import Newton, along_newton_step, next_damping
+from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.cholesky import ROUGH_PIVOT
-from jaxlin.steps.newton_step import NewtonStep, newton_step
+from jaxlin.steps.newton_step import newton_step
 from jaxlin.steps.secant import Secant, UpdatedHessian
 
 FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
@@ -39,6 +40,12 @@ class Metric(NamedTuple):
     """Whether an earlier one had already proved too slow."""
 
 
+class _Memory(NamedTuple):
+    metric: Metric | None
+    previous: Point | None = None
+    """Where the last direction was found. It is None at the start."""
+
+
 class SampledNewton(Solver):
     """Newton's method with a cheap Hessian and exact gradients. It is the default for large data.
 
@@ -48,6 +55,7 @@ class SampledNewton(Solver):
     """
 
     proximal: ClassVar[bool] = True
+    second_order: ClassVar[bool] = True
     default_tol: ClassVar[float] = Newton.default_tol
     default_max_iter: ClassVar[int] = Newton.default_max_iter
 
@@ -55,22 +63,20 @@ class SampledNewton(Solver):
     def always_dense(self) -> bool:
         return True
 
-    def init(self, objective: Objective, start: Move) -> Move:
+    def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
         assert isinstance(objective, LinearObjective)
-        x, plan = start.point.x, plan_samples(objective)
-        metric = None
+        plan, metric = plan_samples(objective), None
         if not objective.magnitudes(x).any():  # a warm start is likely to beat a sample's fit
             for size in plan.warm_up:
                 x, metric = _warm_up(objective.common_sample(size), x, metric, plan)
-        return _begin(x, None if objective.rare is not None else metric)
+        return x, _Memory(None if objective.rare is not None else metric)
+
+    def direction(self, objective: Objective, move: Move) -> Move:
+        assert isinstance(objective, LinearObjective)
+        return _direction(objective, move, plan_samples(objective), careful=True)
 
     def step(self, objective: Objective, last: Move) -> Move:
-        assert isinstance(objective, LinearObjective)
-        return _step(objective, last, plan_samples(objective), careful=True)
-
-
-def _begin(x: Array, metric: Metric | None) -> Move:
-    return Move(Point.unevaluated(x), np.float64(0), np.True_, metric, NewtonStep.unknown(x))
+        return along_newton_step(objective, last, FLAT)
 
 
 def _warm_up(
@@ -80,62 +86,86 @@ def _warm_up(
     settled, iterations = LATER_WARM_UP if sample.magnitudes(x).any() else FIRST_WARM_UP
     if metric is not None and metric.rows >= AMPLE * len(x):
         plan = plan._replace(hessian_rows=metric.rows)  # save the large Hessian for a better point
-    move = _begin(x, metric)
-    for _ in range(iterations):
-        move = _step(sample, move, plan, careful=False)
+    move = Move(sample.evaluate(x), np.float64(0), np.True_, _Memory(metric), NewtonStep.unknown(x))
+    for k in range(iterations):
+        if k:
+            move = along_newton_step(sample, move, FLAT)
+        move = _direction(sample, move, plan, careful=False)
         assert move.newton is not None
         if not (move.moved and np.isfinite(move.newton.optimality)):
             break
         if move.newton.distance < settled:
-            return sample.feasible(move.point.x + move.newton.direction), move.memory._replace(
-                replacement=False
-            )
+            end = sample.feasible(move.point.x + move.newton.direction)
+            return end, move.memory.metric._replace(replacement=False)
     return x, None
 
 
-def _step(objective: LinearObjective, last: Move, plan: SamplingPlan, *, careful: bool) -> Move:
-    assert last.newton is not None
-    point, size, moved = follow_newton(objective, last, FLAT)
-    if not point.finite:
-        return last._replace(point=point)
-    n, metric, first = objective.row_count, last.memory, last.point.value == np.inf
-    rows, rough, was_exact = min(n, plan.hessian_rows), True, False
+def _direction(
+    objective: LinearObjective, move: Move, plan: SamplingPlan, *, careful: bool
+) -> Move:
+    """Keep the Hessian for as long as it gives fast progress, and otherwise find a new one."""
+    if not move.point.finite:
+        return move
+    rows = min(objective.row_count, plan.hessian_rows)
+    kept = _with_updated_hessian(objective, move, rows)
+    return kept or _with_new_hessian(objective, move, rows, careful=careful)
 
-    def steer(metric: Metric) -> NewtonStep:
-        return newton_step(objective, point, Secant(objective, point, metric.hessian))
 
-    # Keep the Hessian for as long as it gives fast progress.
-    if metric is not None and (metric.rows >= 0.7 * rows if first else moved and size == 1):
-        metric.hessian.update(last.point, point)
-        newton = steer(metric)
-        shrinkage = abs(newton.direction).max() / abs(last.newton.direction).max()
-        if (first or shrinkage < SLOW) and _is_resolved(newton, metric, n):
-            error = 2 * max(shrinkage, 0.03) * newton.direction  # what this step will leave
-            precise = not first and objective.is_precise(point.x, error)
-            certain = newton.certain & precise
-            return Move(point, size, moved, metric, newton._replace(certain=certain))
+def _with_updated_hessian(objective: LinearObjective, move: Move, rows: int) -> Move | None:
+    (metric, previous), point = move.memory, move.point
+    assert move.newton is not None
+    if metric is None or (previous is None and metric.rows < 0.7 * rows):
+        return None
+    if previous is None:  # the Hessian is the warm-up's, and has yet to prove itself
+        newton, usable = _steered(objective, point, metric)._replace(certain=np.False_), True
+    elif move.moved and move.size == 1:
+        metric.hessian.update(previous, point)
+        newton = _steered(objective, point, metric)
+        shrinkage = abs(newton.direction).max() / abs(move.newton.direction).max()
+        error = 2 * max(shrinkage, 0.03) * newton.direction  # what this step will leave
+        newton = newton._replace(certain=newton.certain & objective.is_precise(point.x, error))
+        usable = shrinkage < SLOW
+    else:
+        return None
+    if usable and _is_resolved(newton, metric, objective.row_count):
+        return move._replace(memory=_Memory(metric, point), newton=newton)
+    return None
 
-    # Otherwise find a new one, and a better one unless only its age was to blame.
-    replacement = metric is not None and not first
+
+def _with_new_hessian(objective: LinearObjective, move: Move, rows: int, *, careful: bool) -> Move:
+    """It is a better one than the last, unless only that one's age was to blame."""
+    (old, previous), point, n = move.memory, move.point, objective.row_count
+    replacement, rough, was_exact = old is not None and previous is not None, True, False
     if replacement:
-        rows, rough = metric.rows, metric.rough
-        was_exact = rows >= n and not rough and np.array_equal(metric.anchor, last.point.x)
-        stale = abs(point.x - metric.anchor).max() > STALE * objective.magnitudes(point.x).max()
-        if not stale or metric.replacement:
+        rows, rough = old.rows, old.rough
+        was_exact = rows >= n and not rough and np.array_equal(old.anchor, previous.x)
+        stale = abs(point.x - old.anchor).max() > STALE * objective.magnitudes(point.x).max()
+        if not stale or old.replacement:
             rows, rough = min(n, 4 * rows), rough and (stale or rows < n)
     while True:
-        source = objective.sample(rows)
-        matrix = source.hessian(objective.off_cusps(point.x), np.float32 if rough else float)
-        hessian = UpdatedHessian(matrix, next_damping(last.newton, size))
-        metric = Metric(hessian, point.x, source.row_count, rough, replacement)
-        newton, exact = steer(metric), source is objective and not rough
+        sample = objective.sample(rows)
+        matrix = sample.hessian(objective.off_cusps(point.x), np.float32 if rough else float)
+        hessian = UpdatedHessian(matrix, next_damping(move))
+        metric = Metric(hessian, point.x, sample.row_count, rough, replacement)
+        newton, exact = _steered(objective, point, metric), sample is objective and not rough
         if exact or not careful or _is_resolved(newton, metric, n):
-            newton = newton._replace(certain=newton.certain & exact)
-            return Move(point, size, np.bool_(moved or not was_exact), metric, newton)
-        # Either float32 lost a weak direction, or the sample missed the few rows that inform it.
-        rows, rough = rows if rough else n, False
+            break
+        if rough:  # float32 may have lost a weak direction
+            rough = False
+        else:  # the sample has missed the few rows that inform it
+            rows = n
+    # A failed search ends the solve only if it followed the exact Newton step.
+    moved = np.bool_(move.moved or not was_exact)
+    newton = newton._replace(certain=newton.certain & exact)
+    return move._replace(moved=moved, memory=_Memory(metric, point), newton=newton)
+
+
+def _steered(objective: LinearObjective, point: Point, metric: Metric) -> NewtonStep:
+    return newton_step(objective, point, Secant(objective, point, metric.hessian))
 
 
 def _is_resolved(newton: NewtonStep, metric: Metric, n: int) -> bool:
     """Whether the Hessian's weakest direction stands clear of the errors in it."""
-    return bool(newton.pivot > (ROUGH_PIVOT if metric.rough else SAMPLE_PIVOT * (metric.rows < n)))
+    if metric.rough:
+        return bool(newton.pivot > ROUGH_PIVOT)
+    return bool(newton.pivot > (SAMPLE_PIVOT if metric.rows < n else 0))

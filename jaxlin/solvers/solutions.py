@@ -1,4 +1,4 @@
-"""The solutions at several strengths, as arrays."""
+"""The solutions of several fits, as arrays."""
 
 from typing import Any, NamedTuple
 
@@ -7,11 +7,12 @@ import numpy as np
 from jaxlin.core.control import Array
 from jaxlin.core.status import Status
 from jaxlin.solvers.solve import Solution
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.status.verdict import Evidence, verdict
+from jaxlin.steps.certificate import NewtonStep
 
 
 class Solutions(NamedTuple):
-    """Each field has a row or an entry for each strength, and is written to in place."""
+    """Each field has a row or an entry for each fit, and is written to in place."""
 
     x: Array
     objective: Array
@@ -25,7 +26,7 @@ class Solutions(NamedTuple):
     @staticmethod
     def unsolved(x: Array) -> Solutions:
         count = len(x)
-        status, far = np.full(count, Status.MAX_ITER.value), np.full(count, np.inf)
+        status, far = np.full(count, verdict(Evidence(exhausted=True))), np.full(count, np.inf)
         return Solutions(x, far.copy(), status, np.zeros(count, int), far, np.full(count, None))
 
     @property

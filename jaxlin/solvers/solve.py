@@ -15,7 +15,8 @@ from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.review import Review, Stop, reviewed
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.status.verdict import Evidence, status_of, verdict
+from jaxlin.steps.certificate import NewtonStep
 
 FIRST_STRETCH = 16  # iterations; most Newton solves end within it
 STRETCH_SECONDS = 0.2  # between chances to draw the progress bar and to notice Ctrl-C
@@ -29,7 +30,7 @@ class Options(NamedTuple):
     history: bool = False
     progress: bool | None = None
     pivot: float = 0.0
-    """A smaller Cholesky pivot raises :class:`IllConditioned`."""
+    """A smaller Cholesky pivot ends the solve at once, for the caller to improve the columns."""
 
 
 class Request(NamedTuple):
@@ -79,62 +80,99 @@ class Solution(NamedTuple):
 
     def collapsed(self) -> Solution:
         """For a scale that has shrunk to nothing. No step leads to that limit."""
-        return self._replace(status=Status.NO_MINIMUM, newton=NewtonStep.unknown(self.x))
+        return self._replace(
+            status=status_of(Evidence(diverges=True)), newton=NewtonStep.unknown(self.x)
+        )
 
     def on_plateau(self) -> Solution:
-        return self._replace(status=Status.STALLED, newton=self.newton._replace(plateau=np.True_))
+        return self._replace(
+            status=status_of(Evidence(certified=False)),
+            newton=self.newton._replace(plateau=np.True_),
+        )
 
 
 class Ending(NamedTuple):
-    status: Array
+    """How a solve in a trace has ended."""
+
+    evidence: Evidence
     n_iter: Array
     optimality: Array
     pivot: Array
 
+    @property
+    def status(self) -> Array:
+        return verdict(self.evidence)
 
-class IllConditioned(Exception):
-    """The caller asked to hear of a nearly singular Hessian, to try better coordinates."""
+    @property
+    def summary(self) -> tuple[Array, Array, Array]:
+        return self.status, self.n_iter, self.optimality
 
 
 def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> Solution:
     """Minimise from ``x``. The caller silences NumPy's warnings of overflow in trial steps."""
-    state = loop.start(solver, objective, objective.feasible(x), history=options.history)
-    log: list[Array] = []
-    review, done, stretch = Review.first(state), -1, FIRST_STRETCH if objective.traceable else 1
+    review = Review.first(
+        loop.start(solver, objective, objective.feasible(x), history=options.history)
+    )
     with Progress(type(solver).__name__, options.progress) as progress:
-        while True:
-            began = time.monotonic()
-            limits = loop.Limits(options.tol, options.max_iter, done + stretch, options.pivot)
-            state = _advance(solver, objective, state, limits)
-            code, n_iter = int(state.status), int(state.n_iter)
-            if state.log is not None:
-                log.append(np.asarray(state.log)[np.arange(done + 1, n_iter + 1) % loop.LOG_ROWS])
-            progress.update(n_iter, float(state.optimality), options.tol)
-            if objective.traceable:
-                affordable = STRETCH_SECONDS * (n_iter - done) / (time.monotonic() - began + 1e-9)
-                stretch = int(min(max(affordable, 1), loop.LOG_ROWS))
-            done = n_iter
-            if code == loop.RUNNING:
-                continue
-            if code == loop.ILL_CONDITIONED:
-                raise IllConditioned
-            stop = to_host(Stop.of(state))
-            review = reviewed(
-                solver, objective, review._replace(state=state), stop, options.max_iter
-            )
-            state, point, newton = review.state, to_host(review.state.move.point), review.newton
-            if (code := int(state.status)) != loop.RUNNING:
-                break
-
-    history = History(*np.concatenate(log).T) if options.history else None
+        stretches = _Stretches(solver, objective, options, progress)
+        while review.state.running:
+            state = stretches.until_it_stops(review.state)
+            stop = to_host(Stop.of(state)) if objective.traceable else Stop.of(state)
+            review = review._replace(state=state, newton=stop.newton)
+            if not stop.newton.pivot < options.pivot:
+                review = reviewed(solver, objective, review, stop)
+    state, newton, history = review.state, review.newton, stretches.history()
+    point, evidence = to_host((state.move.point, state.evidence))
     if objective.has_vanished(point):
-        code, newton = Status.NO_MINIMUM.value, newton._replace(direction=point.x)
-    if code == Status.CONVERGED.value and state.audit is None:
-        return converged_solution(objective, point, newton, n_iter)._replace(history=history)
-    value, optimality = float(objective.total(point)), float(state.optimality)
+        evidence, newton = evidence._replace(diverges=True), newton._replace(direction=point.x)
+    status, n_iter, value = status_of(evidence), int(state.n_iter), float(objective.total(point))
+    if status is Status.CONVERGED and solver.second_order:
+        x, value = _after_last_step(objective, point, newton)
+        return Solution(x, value, status, n_iter, float(newton.optimality), history, newton)
     lowest = float(state.lowest)
     rose = value - lowest > RISE * (abs(lowest) + abs(value))
-    return Solution(point.x, value, Status(code), n_iter, optimality, history, newton, rose=rose)
+    return Solution(
+        point.x, value, status, n_iter, float(state.optimality), history, newton, rose=rose
+    )
+
+
+class _Stretches:
+    """Runs the loop a few iterations at a time, to show progress and to let Ctrl-C through."""
+
+    def __init__(
+        self, solver: Solver, objective: Objective, options: Options, progress: Progress
+    ) -> None:
+        self._solver, self._objective = solver, objective
+        self._options, self._progress = options, progress
+        self._done, self._length = -1, FIRST_STRETCH if objective.traceable else 1
+        self._log: list[Array] = []
+
+    def until_it_stops(self, state: loop.State) -> loop.State:
+        while state.running and not state.drifting:
+            state = self._advance(state)
+        return state
+
+    def _advance(self, state: loop.State) -> loop.State:
+        options, began = self._options, time.monotonic()
+        limits = loop.Limits(
+            options.tol, options.max_iter, self._done + self._length, options.pivot
+        )
+        if self._objective.traceable:
+            state = launch(loop.advance, self._solver, self._objective, state, limits)
+            rate = (int(state.n_iter) - self._done) / (time.monotonic() - began + 1e-9)
+            self._length = int(min(max(STRETCH_SECONDS * rate, 1), loop.LOG_ROWS))
+        else:
+            state = loop.advance(self._solver, self._objective, state, limits)
+        first, self._done = self._done + 1, int(state.n_iter)
+        if state.log is not None:
+            self._log.append(
+                np.asarray(state.log)[np.arange(first, self._done + 1) % loop.LOG_ROWS]
+            )
+        self._progress.update(self._done, float(state.optimality), options.tol)
+        return state
+
+    def history(self) -> History | None:
+        return History(*np.concatenate(self._log).T) if self._log else None
 
 
 def solve_in_trace(
@@ -145,30 +183,26 @@ def solve_in_trace(
 
     def stretch(review: Review) -> Review:
         state = loop.advance(solver, objective, review.state, limits)
-        return reviewed(solver, objective, review._replace(state=state), Stop.of(state), max_iter)
+        return reviewed(solver, objective, review._replace(state=state), Stop.of(state))
 
     first = Review.first(loop.start(solver, objective, objective.feasible(x), history=False))
-    state = while_loop(lambda review: review.state.status == loop.RUNNING, stretch, first).state
-    x, last = state.move.point.x, (state.status == Status.CONVERGED) & (state.audit is None)
-    x = select(last, objective.feasible(x + state.newton.direction), x)
-    return x, Ending(state.status, state.n_iter, state.optimality, state.newton.pivot)
+    state = while_loop(lambda review: review.state.running, stretch, first).state
+    x, ending = (
+        state.move.point.x,
+        Ending(state.evidence, state.n_iter, state.optimality, state.newton.pivot),
+    )
+    if solver.second_order:
+        x = select(
+            ending.status == Status.CONVERGED, objective.feasible(x + state.newton.direction), x
+        )
+    return x, ending
 
 
-def converged_solution(
-    objective: Objective, point: Point, newton: NewtonStep, n_iter: int
-) -> Solution:
-    """Take the last Newton step. It is too short to need checking, and the model gives its gain."""
+def _after_last_step(objective: Objective, point: Point, newton: NewtonStep) -> tuple[Array, float]:
+    """The last Newton step is too short to need checking, and the model gives its gain."""
     x, value = objective.feasible(point.x + newton.direction), float(objective.total(point))
     if newton.decrement < PREDICTABLE * abs(value):
-        value -= float(newton.decrement) / 2
-    elif newton.optimality > 0:  # the minimum is about zero, and the subtraction would cancel
-        value = float(objective.total(objective.evaluate(x)))
-    return Solution(x, value, Status.CONVERGED, n_iter, float(newton.optimality), None, newton)
-
-
-def _advance(
-    solver: Solver, objective: Objective, state: loop.State, limits: loop.Limits
-) -> loop.State:
-    if objective.traceable:
-        return launch(loop.advance, solver, objective, state, limits)
-    return loop.advance(solver, objective, state, limits)
+        return x, value - float(newton.decrement) / 2
+    if newton.optimality > 0:  # the minimum is about zero, and the subtraction would cancel
+        return x, float(objective.total(objective.evaluate(x)))
+    return x, value

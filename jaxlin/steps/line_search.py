@@ -1,4 +1,11 @@
-"""The line search that all solvers share."""
+"""The line search that all solvers share, by Wolfe's conditions. For a step ``move`` from ``x``:
+
+    sufficient decrease:   f(x + move) - f(x)     <=  sufficient * gradient(x) @ move
+    curvature:             gradient(x + move) @ move  >=  flat * gradient(x) @ move
+
+See Nocedal and Wright, *Numerical Optimization*, chapter 3. The change in any nonsmooth penalty is
+added to both sides.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +15,8 @@ import numpy as np
 from jaxlin.core.control import Array, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
 
-MAX_PACE = 2.0**40  # it doubles with each trial
+# The pace by which sizes change doubles with each trial, so one that is wrong by 1e30 takes 14.
+MAX_PACE = 2.0**40
 
 # Near a minimum, differences of the objective sink into its rounding error while slopes stay
 # accurate. A change this small, or one over so short a move, is taken from the slopes instead.
@@ -17,6 +25,8 @@ BLURRED_MOVE = 1e-5
 
 
 class Found(NamedTuple):
+    """Where a search has ended. If it has not ``moved``, that is its start."""
+
     point: Point
     size: Array
     moved: Array
@@ -48,35 +58,26 @@ def line_search(
     It must gain the share ``sufficient`` of what the slope at ``start`` promises, and leave no
     more than the share ``flat`` of that slope. Trials that are not finite count as too far.
     """
-    xp = namespace(start.x)
-    unevaluated = start.value == np.inf
-    reach = objective.magnitudes(start.x).max(initial=0)
+    xp, reach = namespace(start.x), objective.magnitudes(start.x).max(initial=0)
 
     def attempt(search: _Search) -> _Search:
         point = objective.evaluate(trial(search.size))
         move, kink = point.x - start.x, objective.kink_change(start.x, point.x)
-        promised = start.gradient @ move + kink
-        remaining = point.gradient @ move + kink
+        promised, remaining = start.gradient @ move + kink, point.gradient @ move + kink
         change = point.value - start.value + kink
         finite = xp.isfinite(change + remaining)
-        blur = loosened(BLURRED_CHANGE, move) * abs(start.value)
-        blurred = (abs(change) <= blur) & (abs(promised) <= 100 * blur)
-        blurred |= (start.value == 0) & (change == 0)  # as log(cosh(r)) is for any r below 1e-8
-        blurred |= abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
-        change = xp.where(blurred, (promised + remaining) / 2, change)
+        blurred = _is_lost_in_rounding(start, move, reach, change, promised)
+        change = xp.where(blurred, (promised + remaining) / 2, change)  # the trapezium rule
+
         better = finite & (change <= sufficient * promised) & (change < search.best_change)
-        better |= unevaluated
+        flat_enough = ~(remaining < flat * promised)
         low = xp.where(better, search.size, search.low)
         high = xp.where(better, search.high, search.size)
-
-        # The steps of the search itself grow, so a size that is wrong by 1e30 takes 14 trials.
         pace = 2 * search.pace
-        parabola = xp.where(finite, promised / (2 * (promised - change)), 0.0)
-        shorter = high * xp.fmin(xp.fmax(parabola, 0.2 / pace), 1 / pace)
-        left = remaining / promised  # the secant's root, and a little more for a flattening tail
-        stride = xp.where(left < 0.3, (1 + 2 * left) / (1 - left), pace)
-        longer = xp.where(high < np.inf, xp.sqrt(low * high), low * stride)
-        satisfied = better & ~(remaining < flat * promised)
+        shorter = high * _shortening(promised, xp.where(finite, change, np.inf), pace)
+        longer = xp.where(
+            high < np.inf, xp.sqrt(low * high), low * _lengthening(remaining / promised, pace)
+        )
         return _Search(
             best=select(better, point, search.best),
             best_change=xp.where(better, change, search.best_change),
@@ -84,7 +85,7 @@ def line_search(
             high=high,
             size=xp.where(low > 0, longer, shorter),
             pace=pace,
-            done=satisfied | (promised == 0) | (high <= 2 * low) | unevaluated,
+            done=(better & flat_enough) | (promised == 0) | (high <= 2 * low),
         )
 
     zero = np.float64(0)
@@ -93,4 +94,27 @@ def line_search(
         attempt,
         _Search(start, zero, zero, np.float64(np.inf), size, np.float64(1), np.False_),
     )
-    return Found(search.best, search.low, (search.low > 0) | unevaluated)
+    return Found(search.best, search.low, search.low > 0)
+
+
+def _is_lost_in_rounding(
+    start: Point, move: Array, reach: Array, change: Array, promised: Array
+) -> Array:
+    """Whether a difference of two objectives is too small to trust. Their slopes stay accurate."""
+    rounding = loosened(BLURRED_CHANGE, move) * abs(start.value)
+    small_change = (abs(change) <= rounding) & (abs(promised) <= 100 * rounding)
+    both_zero = (start.value == 0) & (change == 0)  # as log(cosh(r)) is for any r below 1e-8
+    short_move = abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
+    return small_change | both_zero | short_move
+
+
+def _shortening(promised: Array, change: Array, pace: Array) -> Array:
+    """The factor that leads to the least point of a parabola, kept within about ``1 / pace``."""
+    xp = namespace(promised, change, pace)
+    return xp.fmin(xp.fmax(promised / (2 * (promised - change)), 0.2 / pace), 1 / pace)
+
+
+def _lengthening(slope_left: Array, pace: Array) -> Array:
+    """The factor that leads to the secant's root, and a little further for a flattening tail."""
+    secant = (1 + 2 * slope_left) / (1 - slope_left)
+    return namespace(slope_left, pace).where(slope_left < 0.3, secant, pace)

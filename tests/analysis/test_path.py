@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit, softmax
 
 import jaxlin as jl
-from jaxlin.routes import strengths
+from jaxlin.problems.plan import LARGE_PATH_TOL
 from tests.support import assert_close, assert_kkt, data, sparse_data
 
 
@@ -91,11 +91,8 @@ def test_large_data_reach_the_objective_of_exact_fits(seed, kind, intercept):
     X = (X + rng.normal(size=(120, 1)) + rng.normal(size=100)) * rng.lognormal(size=100)
     X[:, 7], X[:, 8] = X[:, 0], 5.0
     model, weights = SLOPES[kind][0] + jl.l1(), rng.integers(0, 3, 120)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(strengths, "LARGE_ELEMENTS", 0)
-        path = jl.path(
-            model, X, y, n_lambdas=50, min_ratio=1e-3, weights=weights, intercept=intercept
-        )
+    options = {"weights": weights, "intercept": intercept, "tol": LARGE_PATH_TOL}
+    path = jl.path(model, X, y, n_lambdas=50, min_ratio=1e-3, **options)
     for fit in map(path.__getitem__, [3, 20, 35, 49]):
         exact = jl.fit(fit.model, X, y, weights=weights, intercept=intercept)
         assert fit.objective == pytest.approx(exact.objective, rel=1e-8)

@@ -74,7 +74,7 @@ def test_the_robust_start_does_not_depend_on_how_the_residual_is_written(loss, y
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_group_that_is_left_on_a_plateau_is_not_converged(streamed):
-    rows = DUMMIES, Y + 100 * (GROUP == 2)
+    rows = DUMMIES, Y + 1e4 * (GROUP == 2)  # too far for a probe to find the group by luck
     given = [jl.Batches(lambda: [rows])] if streamed else rows
     with pytest.warns(jl.ConvergenceWarning, match="plateau"):
         fit = jl.fit(lambda eta, y: tukey(y - eta), *given, init=np.zeros(4))

@@ -234,7 +234,6 @@ def test_two_outputs_give_each_group_its_mean_and_spread(unit):
         (lambda: jl.positive(0), "above 0"),
         (lambda: jl.increasing([1, 1]), "rising"),
         (lambda: jl.fit(gaussian, data()[0], data()[0]), "each column by itself"),
-        (lambda: jl.fit(gaussian, *data(), solver=jl.SampledNewton()), "cannot learn"),
     ],
 )
 def test_a_bad_declaration_is_refused(call, message):
@@ -250,3 +249,9 @@ def test_a_bad_declaration_is_refused(call, message):
 def test_a_loss_that_can_vanish_has_no_minimum(loss, y):
     with pytest.warns(jl.ConvergenceWarning, match="no minimum"):
         jl.fit(loss, np.arange(9.0)[:, None], y)
+
+
+def test_a_sampled_hessian_learns_parameters_too():
+    found, expected = (jl.fit(gaussian, *data(), solver=s) for s in (jl.SampledNewton(), None))
+    assert_close(found, expected, 1e-6)
+    assert found.params == pytest.approx(expected.params, rel=1e-6)

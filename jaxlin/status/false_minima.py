@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxlin.core.control import Array, loosened, namespace, select, tiny, while_loop
 from jaxlin.objectives.base import Objective, Point
+from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.curvature import curvature_at
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.steps.gradient_step import proximal_gradient_step
 
 LOWER = 1e-9  # a relative fall in the objective that shows that a point was not a minimum
 NUDGE = 1e-2  # relative to each parameter
@@ -42,7 +43,7 @@ def down_the_gradient(
     value, residual = objective.total(point), objective.residual(point)
     wanted = loosened(LOWER, point.x) * abs(value)
     size = 4 * wanted / (residual @ residual + tiny(point.x))
-    trial = objective.evaluate(objective.descended(point, size))
+    trial = objective.evaluate(proximal_gradient_step(objective, point, size))
     move = trial.x - point.x
     still_falling = trial.gradient @ move + objective.kink_change(point.x, trial.x) < 0
     resolved = abs(move).max() > loosened(1e-13, move) * abs(point.x).max()

@@ -10,12 +10,12 @@ import numpy as np
 
 from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, select, while_loop
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.solvers.loop import LEVELLED
-from jaxlin.steps.newton_step import NewtonStep
+from jaxlin.steps.certificate import NewtonStep
 
 # In Newton steps. It takes an exponential tail down by e**-20, yet the small errors in the step's
 # other components, which grow with it, stay negligible.
 PROBE = 20
+LEVELLED = 1e-9  # a step that promises less than this share of the objective has levelled off
 GROWING = 1e-2  # the share of the largest entry of a step that marks a parameter as diverging
 LOST_CURVATURE = 1e-9  # a Cholesky pivot
 SCALES = np.array([2.0, 1000.0, 2000.0])
