@@ -16,7 +16,7 @@ from jaxlin.matrices.block import Scaling
 
 
 class Tally(NamedTuple):
-    """Of some rows. Tallies add up."""
+    """The count, weight and moments of some rows of positive weight. Tallies add up."""
 
     n: int
     weight: float
@@ -28,11 +28,9 @@ class Tally(NamedTuple):
     def of(n: int, weights: Array | None, mean: Array, sd: Array) -> Tally:
         if weights is None:
             return Tally(n, float(n), float(n), mean, sd)
-        return Tally(n, weights.sum(), weights @ weights, mean, sd)
+        return Tally(int(np.count_nonzero(weights)), weights.sum(), weights @ weights, mean, sd)
 
     def plus(self, other: Tally) -> Tally:
-        if not (self.weight and other.weight):
-            return (self if self.weight else other)._replace(n=self.n + other.n)
         weight, apart = self.weight + other.weight, np.subtract(other.mean, self.mean)
         mine, theirs = self.weight / weight, other.weight / weight
         within = np.hypot(mine**0.5 * np.asarray(self.sd), theirs**0.5 * np.asarray(other.sd))

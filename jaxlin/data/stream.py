@@ -209,7 +209,7 @@ def _hashes_of(observed: Observed) -> Array:
 def _form(values: Array | None) -> str:
     if values is None:
         return "no entries"
-    return f"{values.shape[1]} columns" if values.ndim > 1 else "one entry a row"
+    return f"{values.shape[1]} columns" if len(values.shape) > 1 else "one entry a row"
 
 
 @contextlib.contextmanager
