@@ -31,7 +31,9 @@ def test_quickstart(capsys):
     runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
     output = capsys.readouterr().out
     assert output.count("CONVERGED") == 3
-    assert all(float(share) > 90 for share in re.findall(r"accuracy.*: ([\d.]+)%", output))
+    shares = re.findall(r"accuracy.*: ([\d.]+)%", output)
+    assert len(shares) == output.count("accuracy") > 0
+    assert min(map(float, shares)) > 90
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -88,10 +88,11 @@ def _by_numpy(
     eta, *more = (each[..., None, :] if single else each for each in etas)
     by_row = [eta, y.transpose(*range(1, y.ndim), 0)[..., None, :], *more]
     step, results = max(16, CAPACITY // (cost * eta.shape[-2])), list[Array]()
+    constants = list(map(shared, constants))
     for first in range(0, max(len(y), 1), step):
         rows = slice(first, first + step)
-        outputs = program([*map(shared, constants), *(each[..., rows] for each in by_row)])
-        results = results or [np.empty((*a.shape[:-2], *eta.shape[-2:]), a.dtype) for a in outputs]
+        outputs = program([*constants, *(each[..., rows] for each in by_row)])
+        results = results or [np.empty(a.shape[:-2] + eta.shape[-2:], a.dtype) for a in outputs]
         for whole, part in zip(results, outputs, strict=True):
             whole[..., rows] = part
     return program.results.unflatten([a.reshape(*a.shape[:-2], *layout) for a in results])

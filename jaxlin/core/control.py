@@ -62,3 +62,10 @@ def select[T](predicate: Array, if_true: T, if_false: T) -> T:
     if isinstance(predicate, jax.core.Tracer):
         return jax.tree.map(lambda a, b: jnp.where(predicate, a, b), if_true, if_false)
     return if_true if predicate else if_false
+
+
+def where(predicate: Array, if_true: Array, if_false: Array) -> Array:
+    """``np.where`` for single floats. On the host it takes a tenth of the time."""
+    if type(predicate) is np.bool_ and namespace(if_true, if_false) is np:
+        return np.float64(if_true if predicate else if_false)
+    return namespace(predicate, if_true, if_false).where(predicate, if_true, if_false)

@@ -28,10 +28,15 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def share[T](function: Callable[[int, int], T], count: int, work: float, unit: int = 1) -> list[T]:
-    """``function(first, stop)`` over ``range(count)``, cut at multiples of ``unit``, in order."""
+    """``function(first, stop)`` over ``range(count)``, cut at multiples of ``unit``, in order.
+
+    ``work`` is in elements of a pass, and decides how many threads are worth waking.
+    """
     units = -(-count // unit)
-    lanes = max(1, min(getattr(_own, "threads", THREADS), units, int(work // THREAD_ELEMENTS)))
-    edges = [min(count, units * k // lanes * unit) for k in range(lanes + 1)]
+    threads = min(getattr(_own, "threads", THREADS), units, int(work // THREAD_ELEMENTS))
+    if threads <= 1:
+        return [function(0, count)]
+    edges = [min(count, units * k // threads * unit) for k in range(threads + 1)]
     mine, *others = itertools.pairwise(edges)
     quiet = np.errstate(all="ignore")(function)  # the caller's setting is local to its thread
     futures = [_pool(os.getpid()).submit(quiet, *bounds) for bounds in others]

@@ -53,7 +53,7 @@ class Hosts:
         sharding, program = _collective(self._leaders)
         with jax.enable_x64(True), jax.core.eval_context(), no_mesh():
             total = program(jax.make_array_from_process_local_data(sharding, array[None]))
-        return np.asarray(total.addressable_data(0))[0]
+        return np.array(total.addressable_data(0))[0]
 
     def stack(self, array: Array) -> Array:
         """Every host's array."""

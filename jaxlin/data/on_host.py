@@ -35,6 +35,8 @@ class HostRows(Data):
         return len(self.X)
 
     def batch(self, rows: slice = slice(None)) -> Batch:
+        if rows.indices(len(self)) == (0, len(self), 1):
+            return Batch(self.X.block(rows), self.observed, curvature=self.curvature)
         curvature = None if self.curvature is None else self.curvature[..., rows]
         observed = self.observed.map(lambda values: values[rows])
         return Batch(self.X.block(rows), observed, curvature=curvature)

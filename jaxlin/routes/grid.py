@@ -107,7 +107,7 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
     curvature = _curvature_in_eta(bare, found.x)
     if not 0 < curvature < np.inf:
         curvature = problem.weight
-    mean, sd, _ = problem.moments(exact=False)
+    mean, sd, _ = problem.moments(exact=True)
     spread = np.sqrt(curvature) * (sd if shape.intercept else np.hypot(mean, sd))
 
     unit, weights = shape.spread(np.where(spread > 0, 1 / spread, 0.0)), np.zeros(1)

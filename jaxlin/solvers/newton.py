@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, tiny
+from jaxlin.core.control import Array, loosened, namespace, tiny, where
 from jaxlin.core.record import static
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
@@ -101,10 +101,8 @@ def next_damping(move: Move) -> Array:
     xp, damping = namespace(last.direction), last.damping
     least, bold = (loosened(each, last.direction) for each in (DAMPING, BOLD_DAMPING))
     crawling = ~last.certain | (last.optimality == last.distance)  # a long way, for little gain
-    usual = xp.where(crawling & (damping == least), bold, least)
+    usual = where(crawling & (damping == least), bold, least)
     was_cut_short = size < 0.5
-    adapted = xp.where(
-        was_cut_short, damping / (size + tiny(last.direction)), damping / (10 * size)
-    )
+    adapted = where(was_cut_short, damping / (size + tiny(last.direction)), damping / (10 * size))
     is_adapting = (damping > least) | ((damping == least) & was_cut_short)
-    return xp.where(is_adapting, xp.clip(adapted, least, 1.0), usual)
+    return where(is_adapting, xp.clip(adapted, least, 1.0), usual)

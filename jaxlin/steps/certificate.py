@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, tiny
+from jaxlin.core.control import Array, loosened, namespace, tiny, where
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.steps.cholesky import DAMPING, SINGULAR, Solved
 from jaxlin.steps.curvature import NOISE_MARGIN, Curvature
@@ -76,7 +76,7 @@ def certify(objective: Objective, point: Point, hessian: Curvature, solved: Solv
     distance = _step_length(objective, point, hessian, direction) / (size + tiny(x))
     implied_value = coherence * (hessian.scale @ magnitudes**2)
     objective_scale = hessian.value + loosened(BORROWED, x) * implied_value + tiny(x)
-    negligible = xp.where(singular, NEGLIGIBLE * hessian.slope_noise / hessian.epsilon, 0.0)
+    negligible = where(singular, NEGLIGIBLE * hessian.slope_noise / hessian.epsilon, 0.0)
     optimality = smooth_optimality(distance, decrement - negligible, objective_scale)
 
     is_rounding = abs(decrement) <= NOISE_MARGIN * hessian.noise
@@ -86,7 +86,7 @@ def certify(objective: Objective, point: Point, hessian: Curvature, solved: Solv
         direction=direction,
         decrement=decrement,
         distance=distance,
-        optimality=xp.where(finite, xp.where(is_rounding, 0.0, optimality), np.nan),
+        optimality=where(finite, where(is_rounding, 0.0, optimality), np.nan),
         certain=solved.complete & (~singular | sound_if_singular),
         pivot=solved.pivot,
         damping=solved.damping,
@@ -103,7 +103,7 @@ def _least_size(objective: Objective, x: Array, hessian: Curvature, singular: Ar
     """
     xp = hessian.xp
     size = xp.sqrt(loosened(BORROWED, x) * hessian.reducible_value / hessian.scale.max())
-    return xp.where(singular, xp.maximum(size, objective.cancellation(x).max()), size)
+    return where(singular, xp.maximum(size, objective.cancellation(x).max()), size)
 
 
 def _step_length(objective: Objective, point: Point, hessian: Curvature, direction: Array) -> Array:

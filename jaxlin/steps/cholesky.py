@@ -6,7 +6,7 @@ import jax.scipy.linalg
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import Array, loosened, namespace, while_loop
+from jaxlin.core.control import Array, loosened, namespace, where, while_loop
 from jaxlin.core.devices import unbatched
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
@@ -71,9 +71,9 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> 
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
         _, _, first_pivot, damping = state
-        damping = xp.where(damping < 0, 0.0, xp.maximum(least, 30 * damping))
+        damping = where(damping < 0, 0.0, xp.maximum(least, 30 * damping))
         lower, pivot = _cholesky(matrix * unit[:, None], unit, held + damping)
-        return lower, pivot, xp.where(damping == 0, pivot, first_pivot), damping
+        return lower, pivot, where(damping == 0, pivot, first_pivot), damping
 
     lower, _, pivot, damping = while_loop(
         lambda state: (state[1] < enough) & (state[3] < MAX_DAMPING),
@@ -96,7 +96,7 @@ def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:
     else:
         lower = unbatched(_lower)(rows + xp.diag(added))
         pivot = lower.diagonal().min() ** 2
-    return lower, xp.where(pivot > 0, pivot, 0.0)
+    return lower, where(pivot > 0, pivot, 0.0)
 
 
 def _lower(matrix: Array) -> Array:

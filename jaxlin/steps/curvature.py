@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, tiny, while_loop
+from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, tiny, where, while_loop
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import Bend
 from jaxlin.steps.cholesky import DAMPING, INDEFINITE, Solved, factorise
@@ -38,14 +38,14 @@ class Curvature:
         # Where the objective is flat, use the curvature with which its slope would use it up.
         objective_scale = self.value + abs(point.gradient) @ abs(point.x)
         implied = point.gradient * (
-            point.gradient / xp.where(objective_scale > 0, objective_scale, 1.0)
+            point.gradient / where(objective_scale > 0, objective_scale, 1.0)
         )
         flat = abs(diagonal) <= loosened(1e-12, point.x) * implied
         rounding = loosened(1e-10, point.x) * self.value
         flat &= ~(abs(point.gradient) * objective.greatest_spread < rounding)
         scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
-        self.scale = xp.where(scale == 0, xp.where(largest > 0, largest, 1.0), scale)
+        self.scale = xp.where(scale == 0, where(largest > 0, largest, 1.0), scale)
         """A positive stand-in for the diagonal. It makes all else independent of units."""
         self.reducible_value = xp.fmin(self.value, largest * objective.greatest_spread**2)
         """The value, unless a constant in the loss or one wild target has inflated it."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, select, while_loop
+from jaxlin.core.control import Array, loosened, namespace, select, where, while_loop
 from jaxlin.objectives.base import Objective, Point
 
 # The pace by which sizes change doubles with each trial, so one that is wrong by 1e30 takes 14.
@@ -67,23 +67,23 @@ def line_search(
         change = point.value - start.value + kink
         finite = xp.isfinite(change + remaining)
         blurred = _is_lost_in_rounding(start, move, reach, change, promised)
-        change = xp.where(blurred, (promised + remaining) / 2, change)  # the trapezium rule
+        change = where(blurred, (promised + remaining) / 2, change)  # the trapezium rule
 
         better = finite & (change <= sufficient * promised) & (change < search.best_change)
         flat_enough = ~(remaining < flat * promised)
-        low = xp.where(better, search.size, search.low)
-        high = xp.where(better, search.high, search.size)
+        low = where(better, search.size, search.low)
+        high = where(better, search.high, search.size)
         pace = 2 * search.pace
-        shorter = high * _shortening(promised, xp.where(finite, change, np.inf), pace)
-        longer = xp.where(
+        shorter = high * _shortening(promised, where(finite, change, np.inf), pace)
+        longer = where(
             high < np.inf, xp.sqrt(low * high), low * _lengthening(remaining / promised, pace)
         )
         return _Search(
             best=select(better, point, search.best),
-            best_change=xp.where(better, change, search.best_change),
+            best_change=where(better, change, search.best_change),
             low=low,
             high=high,
-            size=xp.where(low > 0, longer, shorter),
+            size=where(low > 0, longer, shorter),
             pace=pace,
             done=(better & flat_enough) | (promised == 0) | (high <= 2 * low),
         )
@@ -117,4 +117,4 @@ def _shortening(promised: Array, change: Array, pace: Array) -> Array:
 def _lengthening(slope_left: Array, pace: Array) -> Array:
     """The factor that leads to the secant's root, and a little further for a flattening tail."""
     secant = (1 + 2 * slope_left) / (1 - slope_left)
-    return namespace(slope_left, pace).where(slope_left < 0.3, secant, pace)
+    return where(slope_left < 0.3, secant, pace)

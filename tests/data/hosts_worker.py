@@ -7,6 +7,7 @@ import sys
 import jax
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxlin as jl
@@ -51,6 +52,28 @@ report("global", jl.squared_error, *spread)
 report("nan", jl.squared_error, X[own], y[own] * (np.nan if process else 1), mesh=mesh)
 report("columns", jl.squared_error, X[own, process:], y[own], mesh=mesh)
 report("strength", jl.ridge(1 + process), X[own], y[own], mesh=mesh)
+
+
+def report_numbers(name, numbers):
+    print(json.dumps({name: np.ravel(numbers).tolist()}), flush=True)
+
+
+labels = np.array(list("abcdefghij"))[np.arange(1000) % 10][own]
+stream = jl.Batches(lambda: [(X[rows], y[rows]) for rows in np.array_split(own, 3)])
+report("stream", jl.squared_error, stream, mesh=mesh)
+report("no blocks", jl.squared_error, jl.Batches(lambda: [(X, y)][:process]), mesh=mesh)
+report("sparse", jl.squared_error, sp.csr_array(X[own]), y[own], mesh=mesh)
+report("starts", jl.squared_error, stream, mesh=mesh, starts=3)
+report("kinks", jl.quantile(), X[own], y[own], mesh=mesh)
+report_numbers("path", jl.path(jl.lasso(), X[own], y[own], n_lambdas=5, mesh=mesh).coef)
+options = {"lambdas": [99.0, 1.0], "mesh": mesh}
+report_numbers("folds", jl.cross_validate(jl.lasso(), stream, folds=labels, **options).mean_loss)
+report_numbers("dealt", jl.cross_validate(jl.lasso(), stream, **options).mean_loss)
+report_numbers("alo", jl.cross_validate(jl.lasso(), stream, folds="alo", **options).mean_loss)
+report_numbers("hc3", jl.infer(jl.squared_error, X[own], y[own], "hc3", mesh=mesh).se)
+report_numbers("clusters", jl.infer(jl.squared_error, stream, cluster=labels, mesh=mesh).interval())
+report_numbers("draws", jl.bootstrap(jl.squared_error, stream, draws=256, mesh=mesh).se)
+report_numbers("check", jl.check(jl.huber(), stream, mesh=mesh).ok)
 
 if process:  # it dies in the middle of a fit
     calls, usual = iter(range(99)), Hosts.sum

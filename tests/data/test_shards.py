@@ -83,12 +83,32 @@ def test_two_processes():
         "classes": jl.fit(jl.softmax + jl.l2(1), X, classes, standardize=True),
         "frame": jl.closed_form.ols(coded, Y),
         "empty": jl.closed_form.ols(X, Y),
-        "global": jl.closed_form.ols(X, Y),
+        **dict.fromkeys(
+            ["global", "stream", "no blocks", "sparse", "starts"], jl.closed_form.ols(X, Y)
+        ),
     }.items():
         assert first[name] == second[name]
         assert_close(first[name]["theta"], parameters(expected), 1e-6)
+    labels, lasso = np.arange(1000) % 10, (jl.lasso(), X, Y, [99.0, 1.0])
+    for name, (expected, tol) in {
+        "path": (jl.path(jl.lasso(), X, Y, n_lambdas=5).coef, 1e-6),
+        "folds": (jl.cross_validate(*lasso, folds=labels).mean_loss, 1e-6),
+        "dealt": (jl.cross_validate(*lasso).mean_loss, 0.02),
+        "alo": (jl.cross_validate(*lasso, folds="alo").mean_loss, 1e-6),
+        "hc3": (jl.infer(jl.squared_error, X, Y, "hc3").se, 1e-6),
+        "clusters": (jl.infer(jl.squared_error, X, Y, cluster=labels).interval(), 1e-6),
+        "draws": (jl.infer(jl.squared_error, X, Y, "hc0").se, 0.15),
+        "check": (1.0, 0),
+    }.items():
+        assert first[name] == second[name]
+        assert_close(first[name], np.ravel(expected), tol)
     assert first["frame"]["names"] == ["a", "b", "kind[q]", "kind[r]"]
-    for name, message in ("nan", "y has NaN"), ("columns", "columns"), ("strength", "model"):
+    for name, message in (
+        ("nan", "y has NaN"),
+        ("columns", "columns"),
+        ("strength", "model"),
+        ("kinks", "kinks"),
+    ):
         assert message in first[name]["error"] and message in second[name]["error"]
 
 

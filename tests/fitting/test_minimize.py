@@ -43,11 +43,16 @@ def test_a_pytree_with_arguments(solver):
 
 
 def test_optax_sees_the_pytree():
-    rates = {"coef": optax.sgd(1e-3), "intercept": optax.sgd(2e-3)}
+    """Each leaf has a rate of its own, so the first step shows which rate it got."""
+    (X, y), rates = data(), {"coef": optax.sgd(1e-3), "intercept": optax.sgd(2e-3)}
     solver = jl.Optax(optax.multi_transform(rates, {name: name for name in rates}))
-    assert jl.minimize(
-        squares, {"coef": np.zeros(4), "intercept": 0}, args=data(), solver=solver
-    ).converged
+    start = {"coef": np.zeros(4), "intercept": 0}
+    with pytest.warns(jl.ConvergenceWarning, match="max_iter=1"):
+        first = jl.minimize(squares, start, args=(X, y), solver=solver, max_iter=1).x
+    assert_close(first["coef"], 1e-3 * 2 * y @ X)
+    assert first["intercept"] == pytest.approx(2e-3 * 2 * y.sum())
+    end = jl.minimize(squares, start, args=(X, y), solver=solver).x
+    assert_close(np.append(end["coef"], end["intercept"]), jl.closed_form.ols(X, y), 1e-7)
 
 
 def test_new_arguments_compile_nothing(compilations):

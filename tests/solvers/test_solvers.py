@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 
 import numpy as np
 import optax
@@ -56,21 +57,30 @@ def test_logistic_with_history_warm_start_and_iteration_cap(solver):
 
 
 @every_solver
-@pytest.mark.filterwarnings("ignore::jaxlin.ConvergenceWarning")
-@pytest.mark.filterwarnings("ignore::jaxlin.RankWarning")
 def test_is_right_or_says_it_is_not(solver):
+    def fitted(X, y):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = jl.fit(jl.logistic01, X, y, solver=solver, history=True, max_iter=3000)
+        warned = [each for each in caught if each.category is jl.ConvergenceWarning]
+        assert len(warned) == (0 if fit.converged else 1)
+        assert np.isfinite(parameters(fit)).all()
+        assert fit.status is not jl.Status.MAX_ITER or fit.n_iter == 3000
+        return fit
+
     X, y = data("binary")
-    options = {"solver": solver, "history": True, "max_iter": 3000}
     for bad in (
         X * [1e-6, 1, 1e5, 1],
         X + 1e7,
         np.column_stack([X[:, :3], X[:, 0] + 1e-5 * X[:, 3]]),
     ):
-        fit = jl.fit(jl.logistic01, bad, y, **options)
+        fit = fitted(bad, y)
+        assert fit.converged or not solver.second_order
+        assert fit.status is not jl.Status.NO_MINIMUM
         assert not fit.converged or logistic_error(fit, bad, y) < 1e-6
-    assert not jl.fit(jl.logistic01, X, X[:, 0] > 0, **options).converged
-    X[:, 3] = y * (np.arange(len(y)) < 10)
-    assert not jl.fit(jl.logistic01, X, y, **options).converged
+    partly = np.column_stack([X[:, :3], y * (np.arange(len(y)) < 10)])
+    for separated in fitted(X, X[:, 0] > 0), fitted(partly, y):
+        assert not separated.converged
+        assert separated.status is jl.Status.NO_MINIMUM or not solver.second_order
 
 
 def test_a_fixed_step_is_the_textbook_iteration():

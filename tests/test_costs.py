@@ -1,0 +1,126 @@
+"""Counts of passes over the data and of compilations, which guard speed without a clock."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import jaxlin as jl
+from jaxlin.core.compiled import compiling_afresh
+from jaxlin.data.on_host import HostRows
+from jaxlin.data.tiled import TiledRows
+from tests.support import data, sparse_data
+
+LOGISTIC, L1 = jl.logistic01, jl.l1_logistic()
+
+
+def generated(blocks, passes, rows=50_000):
+    def make():
+        passes.append(1)
+        for k in range(blocks):
+            rng = np.random.default_rng(k)
+            X = rng.normal(size=(rows, 4))
+            yield X, X @ [1, -1, 0.5, 0] + rng.logistic(size=rows) > 0
+
+    return jl.Batches(make)
+
+
+@pytest.mark.parametrize(
+    ("call", "most"),
+    [
+        pytest.param(lambda rows: jl.check(LOGISTIC, rows), 1, id="check"),
+        pytest.param(lambda rows: jl.fit(LOGISTIC, rows), 6, id="fit"),
+        pytest.param(lambda rows: jl.fit(LOGISTIC, rows, starts=10), 25, id="10 starts"),
+        pytest.param(lambda rows: jl.infer(LOGISTIC, rows, cov="hc3"), 11, id="infer"),
+        pytest.param(lambda rows: jl.bootstrap(LOGISTIC, rows, draws=64), 12, id="64 draws"),
+        pytest.param(lambda rows: jl.path(L1, rows), 20, id="100 strengths"),
+        pytest.param(lambda rows: jl.cross_validate(L1, rows), 50, id="5 folds"),
+        pytest.param(lambda rows: jl.cross_validate(L1, rows, folds="alo"), 22, id="alo"),
+    ],
+)
+def test_passes_over_a_stream(call, most):
+    passes = []
+    call(generated(2, passes, rows=40_000))
+    assert len(passes) <= most
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rows: jl.cross_validate(L1, rows, lambdas=[100.0], folds=2),
+        lambda rows: jl.infer(LOGISTIC, rows, cov="hc0"),
+    ],
+    ids=["folds", "infer"],
+)
+def test_memory_does_not_grow_with_a_stream(call):
+    peaks = []
+    for blocks in 12, 36:
+        tracemalloc.start()
+        call(generated(blocks, []))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.fixture
+def rows_read(monkeypatch):
+    """For each sum over rows in memory, how many it reads and whether it forms a Gram matrix."""
+    log = []
+
+    def counted(usual):
+        def total(rows, kernel, **options):
+            log.append((len(rows), options.get("gram", False)))
+            return usual(rows, kernel, **options)
+
+        return total
+
+    for kind in HostRows, TiledRows:
+        monkeypatch.setattr(kind, "sum", counted(kind.sum))
+    return log
+
+
+@pytest.mark.parametrize(
+    ("call", "shape", "most_gradients", "most_hessians"),
+    [
+        pytest.param(lambda *rows: jl.fit(LOGISTIC, *rows), (500, 10), 7, 6, id="small"),
+        pytest.param(lambda *rows: jl.fit(LOGISTIC, *rows), (100_000, 40), 7, 1, id="tall"),
+        pytest.param(
+            lambda *rows: jl.fit(jl.l1_logistic(20), *rows), (400, 3000), 20, 9, id="wide"
+        ),
+        pytest.param(lambda *rows: jl.path(L1, *rows), (5000, 50), 70, 16, id="path"),
+    ],
+)
+def test_passes_in_memory(call, shape, most_gradients, most_hessians, rows_read):
+    call(*sparse_data("binary", *shape))
+    gradients, hessians = (
+        sum(n for n, gram in rows_read if gram == g) / shape[0] for g in (False, True)
+    )
+    assert 0 < gradients <= most_gradients and 0 < hessians <= most_hessians
+
+
+@pytest.mark.parametrize(
+    ("call", "most"),
+    [
+        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y).predict_proba(X), 0, id="fit"),
+        pytest.param(lambda X, y: jl.fit(jl.softmax + jl.group_l1(), X, y), 0, id="groups"),
+        pytest.param(lambda X, y: jl.fit(lambda eta, y: (eta - y) ** 4, X, y), 0, id="own loss"),
+        pytest.param(lambda X, y: jl.fit(jl.quantile() + jl.l1(), X, y), 0, id="kinks"),
+        pytest.param(lambda X, y: jl.fit(jl.ordinal, X, y), 0, id="learned"),
+        pytest.param(lambda X, y: jl.infer(LOGISTIC, X, y, cov="hc3"), 0, id="infer"),
+        pytest.param(
+            lambda X, y: jl.fit(LOGISTIC, X, y, solver=jl.LBFGS(), jit=False), 0, id="no jit"
+        ),
+        pytest.param(
+            lambda X, y: jl.cross_validate(L1, X, y, n_lambdas=9, jit=False), 0, id="folds"
+        ),
+        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y, jit=True), 1, id="jit"),
+        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y, solver=jl.Newton()), 1, id="named"),
+        pytest.param(lambda X, y: jl.path(L1, X, y), 1, id="path"),
+        pytest.param(lambda X, y: jl.bootstrap(LOGISTIC, X, y, 20), 4, id="bootstrap"),
+        pytest.param(lambda *_: jl.fit(LOGISTIC, *data("binary", 100_000, 40)), 3, id="tall"),
+    ],
+)
+def test_compilations(call, most, compilations):
+    with compiling_afresh():
+        call(*data("binary"))
+    assert len(compilations) <= most and bool(compilations) == bool(most)
