@@ -90,7 +90,7 @@ def ridge(
     live = checks.live_rows(w)
     X, targets, w = X[live], y.reshape(len(y), -1)[live], w[live]
     root = np.sqrt(w)[:, None]
-    x_mean, y_mean = (_mean(a, w) * bool(intercept) for a in (X, targets))
+    x_mean, y_mean = (_mean(a, w) if intercept else np.zeros(a.shape[1:]) for a in (X, targets))
     A, b = root * (X - x_mean), root * (targets - y_mean)
     coef = _ridge(A, b, lam) if lam else _least_squares(A, b, np.linalg.norm(root * X, axis=0))
     constant = y_mean - x_mean @ coef

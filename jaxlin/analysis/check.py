@@ -12,8 +12,9 @@ from jaxlin.analysis.check_penalty import about_penalty
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import stage_scalar
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array
 from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import require_finite
 from jaxlin.models.model import ModelLike, as_model
@@ -28,6 +29,8 @@ HUGE = 1e100  # a loss that gets this large before it overflows does so because 
 
 
 class Finding(NamedTuple):
+    """One thing that is wrong with a loss or a penalty."""
+
     kind: str
     """One of "derivative", "overflow", "kink", "non-convex" and "prox"."""
     message: str

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.autodiff.evaluator import evaluate
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array, Flag
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.objectives.shape import Shape
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
 from jaxlin.objectives.users_prox import INSTANT, UsersProx
 
 SIZES = 0.1, 1.0, 10.0  # of the points that are tried, and also of the steps
@@ -43,11 +44,11 @@ def about_penalty(penalty: Penalty, shape: Shape) -> Iterator[tuple[str, str]]:
                 break
 
 
-def _slopes(smooth: Array, points: Array) -> Array:
+def _slopes(smooth: SmoothPenalty, points: Array) -> Array:
     return jax.vmap(smooth.value_and_gradient)(points)[1]
 
 
-def _is_beaten(penalty: UsersProx, v: Array, step: Array, moves: Array) -> Array:
+def _is_beaten(penalty: UsersProx, v: Array, step: Array, moves: Array) -> Flag:
     """Rivals are passed through the prox too, with next to no step, to meet any constraint."""
     w = penalty.proximal(v, step)
     steps = step * np.array([0.5, 0.9, 1.1, 2.0])

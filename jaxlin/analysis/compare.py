@@ -124,7 +124,7 @@ def compare(
 
     Args:
         solvers: a list, or a dict that names them. An optax optimiser is taken as it is, and None
-            stands for jaxlin's own
+            stands for jaxlin's own choice.
         optimum: the least objective, if it is known. By default it is the least that any reaches.
         repeats: how many calls are timed.
         options: passed to each call, such as ``tol``, ``max_iter``, ``weights`` or ``args``.
@@ -170,7 +170,8 @@ def _named(solvers: Any) -> dict[str, Solver | None]:
         solver = Optax(solver) if hasattr(solver, "update") else solver
         if name is None:
             name = "automatic" if solver is None else type(solver).__name__
-            name += f" {len(named) + 1}" * (name in named)
+            if name in named:
+                name += f" {len(named) + 1}"
         named[str(name)] = solver
     if not named:
         raise ValueError("solvers is empty, so there is nothing to compare")

@@ -14,9 +14,9 @@ from jaxlin.analysis.leave_one_out import require_leave_one_out
 from jaxlin.analysis.path import Path, path_of, read_lambdas, read_strengths
 from jaxlin.analysis.scoring import Scorer
 from jaxlin.core.blas import single_threaded_blas
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array
 from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.problems.problem import Given, Problem

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.core.arguments import count
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.row_keys import RowIds, Scheme, random_bits
 from jaxlin.inputs.labels import read_labels
 from jaxlin.inputs.series import columns_of, is_native_frame
@@ -43,7 +43,7 @@ class Fold(NamedTuple):
 
 
 def read_folds(folds: Any, seed: int, groups: Any, problem: Problem, X: Any, y: Any) -> list[Fold]:
-    """From a number, a label for each row, pairs of indices or a splitter of the user's X and y."""
+    """The folds that a number, a label for each row, pairs of indices or a splitter describe."""
     if isinstance(folds, str):
         raise ValueError(f'the only name that folds takes is "alo", not {folds!r}')
     labels = pairs = None
@@ -98,7 +98,7 @@ def _listed(pairs: list[Any], outline: Problem) -> list[Fold]:
 def _without_outline(
     folds: Any, labels: Array | None, seed: int, groups: Any, problem: Problem
 ) -> list[Fold]:
-    """For rows that no process has all of. Each row's own key, or its label, picks its fold."""
+    """The folds of rows that no process has all of, picked by each row's key or label."""
     if labels is None and not isinstance(folds, int):
         raise ValueError(ROW_NUMBERS)
     if groups is not None:
@@ -133,7 +133,7 @@ def _dealt(folds: int, seed: int, groups: Any, outline: Problem) -> Array:
 
 
 def _rarest_classes(y: Array, unit: Array) -> Array:
-    """For each row or group, the class that it holds which the fewest others hold."""
+    """The class of each row or group: of those that it holds, the one that fewest hold."""
     classes, index = np.unique(y, return_inverse=True)
     units, held = np.divmod(np.unique(unit * len(classes) + index), len(classes))
     by_rarity = np.argsort(np.bincount(held), kind="stable")

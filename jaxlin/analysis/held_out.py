@@ -16,10 +16,10 @@ from jaxlin.analysis.folds import Fold
 from jaxlin.analysis.leave_one_out import LeftOut
 from jaxlin.analysis.saturated import Saturated, saturated
 from jaxlin.analysis.scoring import UNDEFINED, Scorer
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import ConvergenceWarning, Status
 from jaxlin.core.threads import runs
+from jaxlin.core.types import Array
 from jaxlin.data.in_memory import Execution
 from jaxlin.data.on_host import HostRows
 from jaxlin.fitting.diagnosis import about_failure
@@ -33,7 +33,7 @@ JACKKNIFE_GROUPS = 10
 
 
 class Scores(NamedTuple):
-    """Each field has an entry for each strength."""
+    """The held-out scores of a path. Each field has an entry for each strength."""
 
     mean: Array
     se: Array
@@ -64,7 +64,7 @@ def _richest(table: PathFits) -> int:
 
 
 class HeldOut:
-    """For the fits in ``table``, which are to all the rows of ``strengths.problem``."""
+    """Scores the fits in ``table``, which were made to all the rows of ``strengths.problem``."""
 
     def __init__(self, strengths: Strengths, lams: Array, table: PathFits, scorer: Scorer) -> None:
         self._problem, self._plan = strengths.problem, strengths.plan
@@ -83,7 +83,7 @@ class HeldOut:
 
     @functools.cached_property
     def _all_floors(self) -> Array:
-        """For rows in memory."""
+        """The floor of every row in memory, found once for all the folds."""
         problem, floors = self._problem, np.zeros(len(self._problem.X))
         floors[problem.live] = self._floors(problem.target.y[problem.live])
         return floors
@@ -111,9 +111,9 @@ class HeldOut:
             return refit(own, self._lams * (own.weight / problem.weight))
 
         def tested(job: tuple[Fold, PathFits]) -> tuple[PathFits, _Tested]:
-            fold, table = job
+            fold, table = job  # its coefficients are let go once it has been tested
             test = self._test_in_memory if problem.in_memory else self._test_in_a_pass
-            return table._replace(coef=None), test(problem, fold, table)
+            return table._replace(coef=np.zeros(0)), test(problem, fold, table)
 
         tables = problem.map(trained, folds, threads=self._plan.threaded_fits)
         tables, tests = zip(*problem.map(tested, zip(folds, tables, strict=True)), strict=True)
@@ -135,7 +135,7 @@ class HeldOut:
         )
 
     def _defined(self, tests: Sequence[_Tested]) -> Sequence[_Tested]:
-        """Without the folds on which the metric has no value."""
+        """The folds on which the metric has a value. It warns of any others."""
         errors = [test.error for test in tests if test.error is not None]
         if len(errors) == len(tests):
             raise errors[0]
@@ -225,7 +225,7 @@ class HeldOut:
 
 
 def _etas_of(problem: Problem, table: PathFits, rows: Array) -> Iterator[Array]:
-    """For a few strengths at a time, of shape (strengths, outputs, rows)."""
+    """The etas of some rows, a few strengths at a time, as (strengths, outputs, rows)."""
     used = np.flatnonzero(table.coef.any(axis=(0, 1)))
     X, outputs = problem.X[np.ix_(rows, used)], table.coef.shape[1]
     for own in runs(0, len(table.coef), max(1, ETA_ELEMENTS // (len(rows) * outputs))):
@@ -238,7 +238,7 @@ def _etas_of(problem: Problem, table: PathFits, rows: Array) -> Iterator[Array]:
 
 
 def _mean_and_se(scores: Array, floors: Array, weights: Array) -> tuple[Array, Array]:
-    """Over the last axis. The error is that of the excess over ``floors``, as for a deviance."""
+    """The mean over the last axis, and the standard error of its excess over ``floors``."""
     mean, excess = np.average(scores, axis=1, weights=weights), scores - floors
     excess -= np.average(excess, axis=1, weights=weights)[:, None]
     variance = np.average(excess**2, axis=1, weights=weights)

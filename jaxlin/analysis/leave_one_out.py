@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
@@ -44,7 +44,7 @@ class LeftOut:
         self._pencil: _Pencil | None = None
 
     def at(self, lam: float, coef: Array, intercept: Array) -> AtStrength:
-        """In memory, the result lasts only until the next call."""
+        """Prepare the fit at one strength. In memory, it lasts only until the next call."""
         selection = self._selection
         x = np.column_stack([coef, intercept])[:, : selection.shape.width].ravel()
         entries, objective = selection.restrict(selection.needed(x != 0))
@@ -64,12 +64,14 @@ class LeftOut:
 
 
 class AtStrength(NamedTuple):
+    """One fit, with the function that gives its rows' leverages."""
+
     objective: LinearObjective
     x: Array
     leverages: Callable[[RowsAt], Array]
 
     def etas(self, part: HostRows | None = None) -> Array:
-        """Of shape (outputs, rows), for some rows or for all those in memory."""
+        """Each row's eta without that row, as (outputs, rows), for a part or for all rows."""
         rows = RowsAt(self.objective, self.x, part)
         leverage = self.leverages(rows)
         slopes = left_out_slopes(leverage, rows.curvatures, rows.slopes)

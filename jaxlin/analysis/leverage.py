@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
+from jaxlin.core.types import Array
 from jaxlin.objectives.rows_at import RowsAt
 from jaxlin.steps.cholesky import DAMPING, factorise
 
@@ -37,7 +38,10 @@ def leverages(rows: RowsAt, root: Array) -> Array:
 
 
 def left_out_slopes(leverage: Array, curvatures: Array, slopes: Array) -> Array:
-    """Each row's slopes at the fit without it, by Woodbury's identity. NaN at a leverage of 1."""
+    """The slopes of each row at the fit without it, by Woodbury's identity.
+
+    They are NaN at a leverage of 1.
+    """
     if len(slopes) == 1:
         rest = 1 - leverage[0] * curvatures[0]
         return slopes / np.where(rest > INTERPOLATED, rest, np.nan)

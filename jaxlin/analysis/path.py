@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 from jaxlin.analysis import plot
 from jaxlin.core.arguments import count, number
 from jaxlin.core.blas import single_threaded_blas
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.core.types import Array
 from jaxlin.fitting.diagnosis import about_dependence, about_failure
 from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import as_numbers
@@ -220,11 +220,9 @@ def path_of(
     response: Response,
 ) -> Path:
     """The result, with a warning of anything amiss in it."""
-    table, outputs, names = (
-        strengths.expanded(table),
-        strengths.problem.target.outputs,
-        feature_names(schema),
-    )
+    table = strengths.expanded(table)
+    outputs = strengths.problem.target.outputs
+    names = feature_names(schema)
     for message in {about_dependence(a.worst, names) for a in table.answers if a} - {None}:
         warnings.warn(f"At the weakest strengths, {message}", RankWarning, stacklevel=3)
     if len(failed := np.flatnonzero(table.status)):

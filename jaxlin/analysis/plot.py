@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
+from jaxlin.core.types import Array
 
 LABEL_GAP = 0.045  # of the height of the axes
 
@@ -18,7 +19,7 @@ def _new_axes(**options: Any) -> Any:
 
 
 def _axes(ax: Any, lambdas: Array) -> Any:
-    """With the strength falling to the right, so that the model grows."""
+    """Axes on which the strength falls to the right, so that the model grows."""
     if ax is None:
         ax = _new_axes()
     if lambdas.all():
@@ -100,7 +101,7 @@ def scores(
 
 
 def race(axes: Any, curves: list[tuple[str, Array, Array, Array]], optimum: float) -> Any:
-    """Each curve has a name, the gap at each iteration, and some times with the gap at each."""
+    """Draw curves that each have a name, a gap at each iteration, and gaps at some times."""
     axes = _new_axes(ncols=2, sharey=True, figsize=(9, 3.6)) if axes is None else axes
     if np.shape(axes) != (2,):
         raise ValueError("a comparison is drawn on two axes, as from pyplot.subplots(1, 2)")

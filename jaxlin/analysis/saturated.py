@@ -8,7 +8,7 @@ from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.landscape import is_least_at_target
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.row_minima import row_minima
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.problems.target import Target
 
 NEARLY = 1e-6  # of what a row could gain, which it leaves where its best eta is infinite
@@ -16,13 +16,15 @@ RETREATS = 0.7 ** np.arange(1, 25)
 
 
 class Saturated(NamedTuple):
+    """The best eta of each row, and its loss there."""
+
     eta: Array
     """A row for each output and a column for each row of y."""
     loss: Array
 
 
 def saturated(target: Target, y: Array, moves: Array) -> Saturated:
-    """For rows with these targets, with any learned parameters held at ``moves``."""
+    """The saturated model of rows with targets ``y``, with learned parameters held at ``moves``."""
     loss = target.loss.for_one
     if target.separate or target.loss.separate:
         eta, values = _of_rows(loss, y.ravel(), moves)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlin.autodiff.by_row import slopes_at
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.problems.problem import Problem
 from jaxlin.results.prediction import Response
 

@@ -19,7 +19,8 @@ from jaxlin.autodiff.evaluator import NumpyProgram, kind_of, shared, translated
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch
-from jaxlin.core.control import Array, namespace, tiny
+from jaxlin.core.control import namespace, tiny
+from jaxlin.core.types import Array
 
 CAPACITY = 2**15  # numbers in the largest result of a launch, which then stays in the cache
 BLOCKS = 64  # a launch computes only as many of its blocks as it needs to
@@ -125,7 +126,7 @@ def _by_launches(function: RowFunction, cost: int, loss: RowLoss, y: Array, *eta
 
 
 def _by_blocks(function: RowFunction, loss: RowLoss, count: Array, y: Array, *etas: Array) -> Any:
-    """Within a launch, the results for the first ``count`` rows."""
+    """The results for the first ``count`` rows of one compiled launch."""
     block = len(y) // BLOCKS
     take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
     put = functools.partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)

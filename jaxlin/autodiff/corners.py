@@ -15,7 +15,8 @@ from jaxlin.autodiff.by_row import RowFunction, each_row
 from jaxlin.autodiff.row_loss import RowLoss, zeros_of
 from jaxlin.autodiff.switches import switches
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
+from jaxlin.core.types import Array
 
 MAX_NEWTON_STEPS = 60
 STARTS = 3
@@ -25,7 +26,7 @@ CUSP = 2000
 
 
 class Corners(NamedTuple):
-    """Each field has an entry for each kink."""
+    """The kinks of a loss in some rows. Each field has an entry for each kink."""
 
     row: Array
     place: Array
@@ -33,7 +34,7 @@ class Corners(NamedTuple):
     radius: Array
     """Within this distance, rounding decides which side eta is on."""
 
-    def cleared(self, eta: Array, at_kinks: Array = None) -> tuple[Array, Array]:
+    def cleared(self, eta: Array, at_kinks: Array | None = None) -> tuple[Array, Array]:
         """The rows' etas, with any that is on a kink moved just past it, and the kinks passed."""
         apart = (eta[self.row] if at_kinks is None else at_kinks) - self.place
         on, eta = np.flatnonzero(abs(apart) < self.radius), eta.copy()
@@ -46,14 +47,16 @@ def may_have_corners(loss: RowLoss, y: Array) -> bool:
 
 
 def find_corners(loss: RowLoss, y: Array) -> Corners | None:
-    """For a loss of one eta, where the slope jumps upwards."""
+    """The kinks at which the slope of a loss of one eta jumps upwards, if there are any."""
     breaks = None if loss.shape else find_breaks(loss, y)
     if breaks is None or not (upwards := breaks.jump > 0).any():
         return None
     return Corners(*(field[upwards] for field in breaks))
 
 
-def find_breaks(loss: RowLoss, y: Array, eta: Array = None, output: int = 0) -> Corners | None:
+def find_breaks(
+    loss: RowLoss, y: Array, eta: Array | None = None, output: int = 0
+) -> Corners | None:
     """Where the slope along one output jumps either way, with the others as they are in ``eta``.
 
     A step in the loss itself counts as a jump of minus infinity.
@@ -81,15 +84,18 @@ def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
 
 @functools.cache
 def _breaks_along(output: int) -> RowFunction:
-    """The same function at each call, since programs are cached by their function."""
+    """:func:`_breaks_of_row` for one output. It is cached, as programs are by function."""
     return functools.partial(_breaks_of_row, output)
 
 
 def _breaks_of_row(output: int, loss: RowLoss, base: Array, y: Array) -> tuple[Array, Array, Array]:
-    """From far on either side, Newton's method finds both roots of a convex switch."""
+    """The places, jumps and radii of one row's candidate kinks.
+
+    Newton's method starts far out on either side, and so finds both roots of a convex switch.
+    """
 
     def whole(eta: Array) -> Array:
-        return base.at[output].set(eta) if loss.shape else eta
+        return jnp.asarray(base).at[output].set(eta) if loss.shape else eta
 
     def along(eta: Array) -> tuple[Array, Array]:
         value, slope = loss(whole(eta), y)

@@ -133,7 +133,7 @@ class NumpyProgram:
         return self._step(key, lambda: shared(array), (), fold=True)
 
     def _needed_steps(self) -> list[tuple[Step, list[int]]]:
-        """Those that an output depends on, each with the slots that it is the last to read."""
+        """The steps that an output depends on, each with the slots that it reads last."""
         needed, schedule = set(self._outputs), []
         for step in reversed(self._steps):
             if step.output in needed:

@@ -15,7 +15,7 @@ from jax import lax
 from jaxlin.autodiff.jaxprs import replaced, rewritten
 from jaxlin.autodiff.staging import Program, Staged
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 ARBITRARY = 7.618
 

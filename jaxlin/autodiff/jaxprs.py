@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
-    """All of them, with those inside calls, branches and loops."""
+    """Every equation of a jaxpr, including those inside calls, branches and loops."""
     for eqn in jaxpr.eqns:
         yield eqn
         for inner in core.jaxprs_in_params(eqn.params):
@@ -19,7 +19,7 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
-    """With ``rewrite`` applied to each of its :func:`equations`. It is the same if none changes."""
+    """A jaxpr with ``rewrite`` applied to all its :func:`equations`, or itself if none changes."""
 
     def inside(value: Any) -> Any:
         if type(value) is tuple:
@@ -39,7 +39,7 @@ def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
 
 
 def mapped(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
-    """The same for the equations at its top level alone."""
+    """A jaxpr with ``rewrite`` applied to the equations at its top level alone."""
     eqns = [rewrite(eqn) for eqn in jaxpr.eqns]
     return jaxpr if _are_same(eqns, jaxpr.eqns) else jaxpr.replace(eqns=eqns)
 

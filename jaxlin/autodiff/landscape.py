@@ -5,7 +5,8 @@ import numpy as np
 from jaxlin.autodiff.by_row import curvatures_at, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss, telling_rows
 from jaxlin.autodiff.row_minima import row_minima
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
+from jaxlin.core.types import Array
 
 DISTANCES = np.geomspace(1e-5, 1e3, 17)  # from y, relative to the spread of y
 ROUNDING = 1e-7  # a relative error in a value or a slope that a careless formula may have
@@ -54,10 +55,10 @@ def is_least_at_target(loss: RowLoss, y: Array) -> bool:
 
 
 def is_least_at_row(loss: RowLoss, y: Array) -> bool:
-    """For an output for each column of y, whether the loss is least at y and gives up far away."""
+    """Whether a loss with an output for each column of y is least at y, and flattens far away."""
     y, outputs = telling_rows(y), loss.shape[0]
     reach = np.append(0, DISTANCES * (np.ptp(y) or 1.0))
-    line = np.random.default_rng(0).normal(size=y.shape[1])
+    line = np.random.default_rng(0).normal(size=int(y.shape[1]))
     eta = np.zeros((outputs, len(y), len(reach)))
     eta[: y.shape[1]] = y.T[..., None] + line[:, None, None] * reach
     values, slopes = slopes_at(loss, eta.reshape(outputs, -1), y.repeat(len(reach), axis=0))
@@ -70,7 +71,7 @@ def is_least_at_row(loss: RowLoss, y: Array) -> bool:
 
 
 def best_etas(loss: RowLoss, y: Array) -> Array:
-    """For each row, the first output at which its loss is least, or NaN if there is none."""
+    """The first output at which each row's loss is least, or NaN where there is none."""
     if is_least_at_target(loss, y):
         return y
     place, _, attained = row_minima(loss, y)
@@ -82,7 +83,7 @@ def _first_column(y: Array) -> Array:
 
 
 def _round(y: Array, centres: Array) -> Array:
-    """For each row, rising etas with its centre in the middle."""
+    """A rising grid of etas for each row, with that row's centre in the middle."""
     reach = np.sort(np.append(DISTANCES * (np.ptp(_first_column(y)) or 1.0), DISTANCES[::2]))
     return centres[:, None] + np.concatenate([-reach[::-1], [0], reach])
 
@@ -103,8 +104,8 @@ def has_collapsed(loss: RowLoss, eta: Array, y: Array) -> bool:
     rows = slice(None, None, len(y) * len(eta) ** 2 // 2**22 + 1)
     curvature = abs(np.einsum("kkn->kn", curvatures_at(loss, eta[:, rows], y[rows])))
     size = abs(eta[:, rows]).max(axis=1, keepdims=True)
-    blur = curvature * ((EPSILON * size) ** 2 + 1e-140)
+    rounding = curvature * ((EPSILON * size) ** 2 + 1e-140)
     if np.isnan(curvature).any():
         return bool(size.max() > UNDERFLOW)
     own = np.median(curvature, axis=1).min()  # a scale's own curvature has no units
-    return bool(((blur > COLLAPSED) & (curvature > 1e3 * max(own, 1.0))).any())
+    return bool(((rounding > COLLAPSED) & (curvature > 1e3 * max(own, 1.0))).any())

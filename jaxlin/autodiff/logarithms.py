@@ -19,21 +19,21 @@ from jax.extend import core
 
 from jaxlin.autodiff.jaxprs import is_defined_in, mapped, replaced
 from jaxlin.autodiff.powers import with_safe_powers
-from jaxlin.core.control import Array
 from jaxlin.core.special import logaddexp, softplus
+from jaxlin.core.types import JaxArray
 
 
 class _Log(NamedTuple):
     """The logarithm of a value, as a function of the values of some variables."""
 
     atoms: list[Any]
-    evaluate: Callable[[dict[Any, Array]], Array]
+    evaluate: Callable[[dict[Any, Any]], Any]
 
 
-def with_safe_logarithms(function: Callable[..., Array]) -> Callable[..., Array]:
-    """For a function of arrays that returns one array."""
+def with_safe_logarithms(function: Callable[..., JaxArray]) -> Callable[..., JaxArray]:
+    """The same function of arrays, with its logarithms made safe from overflow."""
 
-    def safe(*args: Array) -> Array:
+    def safe(*args: Any) -> Any:
         traced = jax.make_jaxpr(lambda *a: function(*a))(*args)
         return jax.core.eval_jaxpr(_rewritten(traced.jaxpr), traced.consts, *args)[0]
 
@@ -60,7 +60,7 @@ def _rewritten(jaxpr: Any) -> Any:
             return eqn
         atoms, aval = list(dict.fromkeys(log.atoms)), eqn.outvars[0].aval
 
-        def safe_log(*values: Array) -> Array:
+        def safe_log(*values: Any) -> Any:
             result = log.evaluate(dict(zip(atoms, values, strict=True)))
             result = softplus(result) if name == "log1p" else result
             return jnp.broadcast_to(result, aval.shape).astype(aval.dtype)
@@ -75,7 +75,7 @@ def _is_jaxs(jaxpr: Any, name: str) -> bool:
     return named and is_defined_in(jaxpr, *jax.__path__)
 
 
-def _log_cosh(x: Array) -> Array:
+def _log_cosh(x: Any) -> Any:
     near = abs(x) < 20  # beyond this, cosh(x) is exp(abs(x)) / 2 to within rounding
     return jnp.where(near, jnp.log(jnp.cosh(jnp.where(near, x, 0.0))), abs(x) - math.log(2))
 
@@ -84,7 +84,7 @@ _OF_ARGUMENT = {"exp": lambda x: x, "logistic": lambda x: -softplus(-x), "cosh":
 _OF_LOGARITHMS: dict[str, Any] = {"add": logaddexp, "mul": jnp.add, "div": jnp.subtract}
 
 
-def _combined(operation: Callable[..., Array], *parts: _Log | None) -> _Log | None:
+def _combined(operation: Callable[..., Any], *parts: _Log | None) -> _Log | None:
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
@@ -99,7 +99,7 @@ class _Reader:
         self._makers = makers
 
     def log(self, atom: Any) -> _Log | None:
-        """None unless ``atom`` is positive by construction."""
+        """How to compute the logarithm of ``atom``, if that is positive by construction."""
         if isinstance(atom, core.Literal):
             constant = float(atom.val) if not jnp.ndim(atom.val) else 0.0
             return _Log([], lambda _: math.log(constant)) if constant > 0 else None

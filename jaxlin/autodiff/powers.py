@@ -13,13 +13,13 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.autodiff.jaxprs import equations, mapped, replaced
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 PIECEWISE = {"max", "min", "clamp", "select_n"}
 
 
 def with_safe_powers(jaxpr: Any) -> Any:
-    """For the powers at the top level of ``jaxpr``. It is the same if none changes."""
+    """A jaxpr with the powers at its top level made safe, or itself if none needs it."""
     if not any(eqn.primitive.name in PIECEWISE for eqn in equations(jaxpr)):
         return jaxpr
     # A power of abs(r) has no flat piece, and its infinite curvature at zero is real.

@@ -124,7 +124,7 @@ def _division(eqn: Any) -> Rule:
 
 
 def _integer_power(eqn: Any) -> Rule:
-    """By repeated squaring, as XLA does. NumPy's own power takes ten times as long."""
+    """A whole power by repeated squaring, as in XLA. NumPy's own takes ten times as long."""
 
     def power(x: Values, exponent: int) -> Values:
         if exponent < 0:
@@ -160,12 +160,12 @@ CONFIGURED: dict[str, Callable[[Any], Rule]] = {
 
 
 def _shape(eqn: Any) -> tuple[int, ...]:
-    """Of one row's output."""
+    """The shape of an equation's output for one row."""
     return tuple(eqn.outvars[0].aval.shape)
 
 
 def _alike(*arrays: Values) -> list[Values]:
-    """With the same row axes."""
+    """The arrays, broadcast to have the same row axes."""
     rows = np.broadcast_shapes(*(a.shape[-2:] for a in arrays))
     return [np.broadcast_to(a, (*a.shape[:-2], *rows)) for a in arrays]
 
@@ -196,7 +196,7 @@ def _split(eqn: Any, x: Values) -> list[Values]:
 
 
 def _pad(eqn: Any, x: Values, filler: Values) -> Values:
-    """Each axis has padding before it, after it and between its entries. A negative one crops."""
+    """Pad each axis before, after and between its entries. A negative amount crops it."""
     (x, filler), places, kept, shape = _alike(x, filler), [], [], []
     for length, (before, after, between) in zip(
         x.shape, eqn.params["padding_config"], strict=False
@@ -234,7 +234,7 @@ def _position(find: Rule) -> Rule:
 
 
 def _dot(eqn: Any, a: Values, b: Values) -> Values:
-    """As a stack of matrix products, with the row axes moved to the front."""
+    """A general dot product as a stack of matrix products, with the row axes in front."""
     (a_summed, b_summed), (a_batch, b_batch) = eqn.params["dimension_numbers"]
 
     def stacked(x: Values, batch: Any, summed: Any) -> Values:

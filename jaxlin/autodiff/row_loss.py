@@ -21,9 +21,10 @@ from jaxlin.autodiff.logarithms import with_safe_logarithms
 from jaxlin.autodiff.polynomials import degrees
 from jaxlin.autodiff.staging import Staged, stage, stand_in
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, Flag
 from jaxlin.models.loss import Loss
 
 PROBED_ROWS, PROBED_COLUMNS = 6, 32
@@ -95,7 +96,7 @@ class RowLoss(Record):
         slopes = np.nan_to_num(evaluate(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
         return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
 
-    def misreads(self, y: Array) -> Array:
+    def misreads(self, y: Array) -> Flag:
         """Whether an index that is out of range affects the loss of any of these targets.
 
         An index that comes from y is furthest out in the rows where some column is extreme.
@@ -136,7 +137,7 @@ def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
     return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
 
 
-def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Array:
+def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Flag:
     """Etas lie near zero and near the target, so that the loss is likely not to be flat at both."""
     etas = np.random.default_rng(0).uniform(0.2, 0.8, (len(y), *loss.shape))
     first = y.reshape(len(y), -1)[:, 0].reshape(-1, *[1] * len(loss.shape))
@@ -220,7 +221,7 @@ def require_in_range(staged: Staged, name: str, shape: tuple[int, ...]) -> None:
             )
 
 
-def _values_disagree(function: Staged, copy: Staged, x: Array) -> Array:
+def _values_disagree(function: Staged, copy: Staged, x: Array) -> Flag:
     return disagree(*(jax.tree.leaves(each(x))[0] for each in (function, copy))).any()
 
 

@@ -16,7 +16,8 @@ import numpy as np
 from jaxlin.autodiff.by_row import each_row, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.switches import residuals
-from jaxlin.core.control import Array, is_traced, loosened, namespace, while_loop
+from jaxlin.core.control import is_traced, loosened, namespace, while_loop
+from jaxlin.core.types import Array
 
 GRID = np.geomspace(1e-8, 1e18, 27)  # on each side of zero
 BISECTIONS = 54
@@ -30,7 +31,7 @@ functions whose roots are candidates, of shape (functions, k, rows). The last is
 
 
 class RowMinima(NamedTuple):
-    """Each field has an entry for each row."""
+    """The least point of each row's own loss. Each field has an entry for each row."""
 
     place: Array
     """The distance along the line. It is 0 if the loss has no lower bound there."""
@@ -39,10 +40,13 @@ class RowMinima(NamedTuple):
     """Whether the loss rises on both sides, so that the place is not just far along a tail."""
 
 
-def row_minima(loss: RowLoss, y: Array, base: Array = None, direction: Array = None) -> RowMinima:
-    """Along ``base + place * direction``, which by default is the first output, with others at 0.
+def row_minima(
+    loss: RowLoss, y: Array, base: Array | None = None, direction: Array | None = None
+) -> RowMinima:
+    """Minimise each row's loss along ``base + place * direction``.
 
-    Both have a row for each output and a column for each row of ``y``, or one for all.
+    By default that is the first output, with the others at 0. Both arrays have a row for each
+    output, and a column for each row of ``y`` or one for all.
     """
     outputs, xp = int(np.prod(loss.shape)), jnp if is_traced((loss, y)) else np
     base = np.zeros((outputs, 1)) if base is None else base
@@ -121,7 +125,7 @@ def _bisect(along: Along, low: Array, high: Array) -> Array:
 
 
 def _evaluate(loss: RowLoss, eta: Array, y: Array) -> Any:
-    """Each row's loss, its slopes and its residuals. A convex loss has no need of those."""
+    """The loss, slopes and residuals of each row. A convex loss needs no residuals."""
     if loss.convex and not is_traced((loss, eta, y)):
         return *slopes_at(loss, eta, y), np.zeros((0, len(y)))
     return each_row(_of_row, loss, eta, y, cost=MAX_RESIDUALS + math.prod(loss.shape))

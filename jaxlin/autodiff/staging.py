@@ -16,9 +16,9 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.autodiff.jaxprs import equations, is_defined_in, literal_value, replaced, rewritten
-from jaxlin.core.control import Array
 from jaxlin.core.devices import full_precision
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 
 # The functions in these folders read nothing that a user can change.
 LIBRARIES = (*jax.__path__, str(Path(__file__).parents[1]))
@@ -113,7 +113,7 @@ def _without_reverse_rule(eqn: Any) -> Any:
 
 
 def stand_in(tree: Any) -> Any:
-    """With arbitrary values for those that are traced, to probe what does not depend on them."""
+    """A pytree with arbitrary numbers for its tracers, to probe what does not depend on them."""
     rng = np.random.default_rng(0)
 
     def concrete(leaf: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.autodiff.jaxprs import literal_value
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 CALLS = "jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call", "checkpoint"
 SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr"}
@@ -61,7 +61,7 @@ def _run(
             needed.update(_variables(eqn.invars))
             equations.append(eqn)
 
-    def read(atom: Any) -> Array:
+    def read(atom: Any) -> Any:
         return literal_value(atom) if isinstance(atom, core.Literal) else values.get(atom)
 
     for eqn in reversed(equations):

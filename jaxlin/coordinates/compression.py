@@ -11,8 +11,8 @@ from scipy.linalg import lapack
 
 from jaxlin.autodiff.by_row import derivatives_at
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array
 from jaxlin.core.threads import share
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import live_rows
 from jaxlin.models.loss import Loss
 from jaxlin.problems.problem import Problem
@@ -27,6 +27,8 @@ def _parabola(eta: Array, y: Array, constant: Array) -> Array:
 
 
 class Compression(NamedTuple):
+    """A small problem that stands for a tall one with a quadratic loss."""
+
     problem: Problem
     """It has the same objective, with the intercept minimised out."""
     intercept: Array
@@ -36,7 +38,7 @@ class Compression(NamedTuple):
 
 
 def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compression | None:
-    """For one target with a quadratic loss. None unless it is both exact and worth while."""
+    """The compression of one target's problem, or None if it would lose digits or save nothing."""
     (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
     y, weights, offset = problem.observed.map(lambda values: values[live])
     if 2 * p > len(y):
@@ -47,7 +49,7 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
     curvatures = weights * bends
     if not curvatures.min() > 0:
         return None
-    level = problem.intercept * -(weights @ slopes) / curvatures.sum()
+    level = -(weights @ slopes) / curvatures.sum() if problem.intercept else 0.0
     before = weights @ values
     total, slopes = before - level**2 * curvatures.sum() / 2, slopes + level * bends
     if not abs(total) > 0.01 * abs(before):  # that has cancelled, so it is found afresh
@@ -59,9 +61,9 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
     sample = np.sort(
         problem.X[some if isinstance(live, slice) else live[some]].astype(float), axis=0
     )
-    centre = problem.intercept * sample[len(sample) // 2]
+    centre = sample[len(sample) // 2] if problem.intercept else np.zeros(p)
 
-    gram, first = _gram(problem.X, centre, residuals, roots), 1 - problem.intercept
+    gram, first = _gram(problem.X, centre, residuals, roots), 0 if problem.intercept else 1
     kept = first + np.flatnonzero(gram.diagonal()[first:] != 0)  # a constant column has no square
     unit = gram.diagonal()[kept] ** -0.5
     upper, failed = lapack.dpotrf(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
@@ -69,7 +71,7 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
         return None
     factor = np.zeros((len(kept), p + 2))
     factor[:, kept] = upper / unit
-    rows, intercept = factor[int(problem.intercept) :], np.zeros(p + 1)
+    rows, intercept = factor[1:] if problem.intercept else factor, np.zeros(p + 1)
     if problem.intercept:
         intercept = np.append(-centre, level) - factor[0, 1:] / factor[0, 0]
     constant = total - gram[-1, -1] / 2
@@ -83,11 +85,11 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
 
 
 def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
-    """Of ``[1, X - centre, residuals]``, with each row times its root."""
+    """The Gram matrix of ``[1, X - centre, residuals]``, with each row times its root."""
     (n, p), even = X.shape, np.ptp(roots) == 0
     step = max(512, PANEL_ELEMENTS // p)
 
-    def lane(first: int, stop: int) -> Array:
+    def in_thread(first: int, stop: int) -> Array:
         buffer = np.empty((min(step, n), p + 2), order="F" if X.flags.f_contiguous else "C")
         total = np.zeros((p + 2, p + 2))
         for start in range(first, stop, step):
@@ -101,4 +103,5 @@ def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
             total += panel.T @ panel
         return total
 
-    return sum(share(lane, n, X.size * (1 + p / 32))) * (roots[0] ** 2 if even else 1.0)
+    gram = np.sum(share(in_thread, n, X.size * (1 + p / 32)), axis=0)
+    return gram * roots[0] ** 2 if even else gram

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
 from jaxlin.matrices.dependence import dependence_in_gram
 from jaxlin.matrices.matrix import Entries
@@ -14,7 +14,7 @@ PART_ROWS = 2**14
 
 
 class DependentColumns:
-    """Among the columns marked, once they are centred and scaled."""
+    """The dependences among the columns marked, once they are centred and scaled."""
 
     def __init__(self, problem: Problem, marked: Array) -> None:
         columns = problem.columns()
@@ -35,7 +35,7 @@ class DependentColumns:
         self.dependence = dependence_in_gram(gram - np.outer(self._means, self._means))
 
     def effects(self, directions: Array) -> Array:
-        """For each row of coefficients, the norm of the etas that no intercept can take up."""
+        """How much each row of coefficients moves the etas, beyond what an intercept could."""
         theta = np.zeros((len(directions), self._width))
         theta[:, self._slots], levels = directions, (directions @ self._means)[:, None]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.scaling import Coordinates
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.data.columns import has_exact_moments
 from jaxlin.data.in_memory import Execution
@@ -26,7 +26,10 @@ WELL_CONDITIONED = 1e4  # the Hessian squares this, which leaves Cholesky's meth
 
 
 class Design(Coordinates):
-    """If the columns are ill conditioned, a solver gets orthogonal combinations of them instead."""
+    """All the columns of X, centred and scaled, from which objectives are made.
+
+    If they are ill conditioned, a solver gets orthogonal combinations of them instead.
+    """
 
     problem: Problem
     """Its X holds those combinations, if there are any."""
@@ -100,7 +103,7 @@ class Design(Coordinates):
         )
 
     def emptied(self) -> Design:
-        """Without the rows, but still able to map parameters."""
+        """A design that has let go of its rows, but can still map parameters."""
         return self.replace(problem=None)
 
     def levels(self, observed: Observed) -> ConstantEtas:
@@ -122,6 +125,6 @@ class Design(Coordinates):
         return x.reshape(-1, columns + self.ones)[:, :columns] @ self.basis.T
 
     def _chosen(self, x: Array) -> Array:
-        """Of equally good coefficients, the shortest."""
+        """The shortest of the coefficients that are as good as ``x``."""
         slopes, dependence = self.slopes(x), self.dependence
         return slopes if dependence is None else dependence.shortest(slopes, 1 / self.penalised)

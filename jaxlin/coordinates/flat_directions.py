@@ -10,7 +10,7 @@ import scipy.linalg
 
 from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.dependent import DependentColumns, unpenalised_by_kinks
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import sample_index
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom, Tikhonov
@@ -24,7 +24,7 @@ NEGLIGIBLE = 1e-9  # relative to the terms that cancel
 
 
 def with_flat_directions_fixed(problem: Problem) -> Problem:
-    """The same problem, with a unique minimiser if it had such directions."""
+    """The problem with a term added that makes its minimiser unique, if it needs one."""
     terms, shape = problem.penalty.terms, problem.shape
     coupled = any(term.smooth and isinstance(term, Tikhonov | Custom) for term in terms)
     if not coupled or not 0 < shape.size <= MAX_PARAMETERS:

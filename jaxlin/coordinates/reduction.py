@@ -6,8 +6,8 @@ penalty, so for any loss the minimiser lies in the span of the rows.
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import live_rows, require_finite
 from jaxlin.matrices.moments import exact_moments
 from jaxlin.matrices.row_space import RowSpace
@@ -17,6 +17,8 @@ from jaxlin.problems.problem import Problem
 
 
 class Reduction(Record):
+    """A wide problem in the span of its rows, and the way back to its own columns."""
+
     problem: Problem
     """It replaces the user's, with the penalty ``l2(1)`` and no standardising."""
     space: RowSpace

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, Scalar
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.moments import Moments
 from jaxlin.models.model import Penalty
@@ -39,13 +40,13 @@ class Coordinates(Record):
     def suiting(
         cls,
         moments: Moments,
-        weight: Array,
+        weight: Scalar,
         penalty: Penalty,
         shape: Shape,
         standardize: bool,
         **more: Any,
     ) -> Self:
-        """For columns with these moments, in rows whose weights add up to ``weight``."""
+        """The coordinates for columns with these moments, in rows of this total ``weight``."""
         (mean, sd, _), xp = moments, namespace(moments.sd)
         units = moments.units if standardize else 1.0
         unscaled = penalty_parts(penalty, shape, units)
@@ -67,7 +68,7 @@ class Coordinates(Record):
 
     @property
     def plain(self) -> Coordinates:
-        """Without what a subclass adds, so that it can be passed into a compiled program."""
+        """A copy without the fields of any subclass, which can enter a compiled program."""
         return Coordinates(
             *(getattr(self, field.name) for field in dataclasses.fields(Coordinates))
         )
@@ -77,7 +78,7 @@ class Coordinates(Record):
         return Scaling(self.centre, 1 / self.scale, self.ones)
 
     def layout(self, loss: RowLoss, scale: Array) -> Layout:
-        """For all the coefficients of columns with these scales."""
+        """The layout of all the coefficients of columns with these scales."""
         return Layout(loss.shape, self._widened(scale, 1.0), self._widened(np.ones(len(scale))) > 0)
 
     def user_units(self, objective: LinearObjective) -> UserUnits:
@@ -115,11 +116,11 @@ class Coordinates(Record):
         return coef, x.reshape(len(coef), -1)[:, -1] - coef @ self.centre
 
     def outward_each(self, x: Array) -> tuple[Array, Array]:
-        """For each row of ``x``."""
+        """:meth:`outward` for each row of ``x``."""
         coef, intercept = self.outward(x)
         return coef.reshape(len(x), self.shape.rows, -1), intercept.reshape(len(x), -1)
 
-    def _widened(self, values: Array, last: Array = 0.0) -> Array:
+    def _widened(self, values: Array, last: Scalar = 0.0) -> Array:
         """``values`` with an entry for the intercept, if there is one, on the last axis."""
         if not self.ones:
             return values

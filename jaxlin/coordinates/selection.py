@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from jaxlin.autodiff.corners import find_corners
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
 from jaxlin.matrices.matrix import Entries
 from jaxlin.objectives import chain_rule
@@ -99,7 +99,7 @@ class Selection:
         )
 
     def gradients(self, objective: LinearObjective, x: Array, slopes: Array | None = None) -> Array:
-        """At each row of ``x``, the gradient of the loss in all parameters, in the user's units.
+        """The loss's gradient in all parameters, in the user's units, at each row of ``x``.
 
         A loss with kinks needs the ``slopes`` that its solver chose.
         """
@@ -121,7 +121,7 @@ class Selection:
         return self.columns.scale[entries % self.shape.width]
 
     def inward(self, x: Array, entries: Array, objective: LinearObjective) -> Array:
-        """For each row of ``x``."""
+        """The parameters of ``objective`` for each row of ``x``, which is in the user's units."""
         x = x[:, entries]
         x = x * self.scales(entries) + self._shift(x, entries)
         return objective.centred(np.array([objective.feasible(row) for row in x]))

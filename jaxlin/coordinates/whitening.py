@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jaxlin.coordinates.scaling import Coordinates
-from jaxlin.core.control import EPSILON, Array, loosened
+from jaxlin.core.control import EPSILON, loosened
 from jaxlin.core.devices import unbatched
+from jaxlin.core.types import Array
 from jaxlin.data.tiled import Whole
 from jaxlin.matrices.block import Block
 from jaxlin.objectives.linear import LinearObjective
@@ -70,11 +71,9 @@ class Whitening(NamedTuple):
 
 def _columns(coordinates: Coordinates, rows: Whole, weights: Array) -> tuple[Array, Array]:
     """The scaled columns and the ridge on each, for a total weight of one."""
-    p, smooth, weights = (
-        coordinates.shape.p,
-        coordinates.parts.smooth,
-        jax.lax.stop_gradient(weights),
-    )
+    p = coordinates.shape.p
+    smooth = coordinates.parts.smooth
+    weights = jax.lax.stop_gradient(weights)
     ridge = jnp.zeros(p) if smooth is None else smooth.ridge[:p] / weights.sum()
     return rows.columns[:p].T * jnp.sqrt(weights / weights.sum())[:, None], ridge
 
@@ -89,6 +88,8 @@ def _factor_and_inverse(columns: Array) -> tuple[Array, Array]:
 
 
 class Whitened(Coordinates):
+    """Coordinates in which the columns are orthogonal."""
+
     whitening: Whitening
 
     def _own(self, slopes: Array) -> Array:
@@ -98,7 +99,7 @@ class Whitened(Coordinates):
         return super().slopes(x) @ self.whitening.basis.T
 
     def rotated(self, objective: LinearObjective) -> LinearObjective:
-        """From the objective in the scaled columns."""
+        """An objective in the orthogonal columns, from the one in the scaled columns."""
         assert isinstance(objective.rows, Whole)
         shape, basis, batch = self.shape, self.whitening.basis, objective.rows.batch
         values = objective.rows.columns

@@ -37,7 +37,7 @@ def _program(
 
 @contextlib.contextmanager
 def compiling_afresh() -> Iterator[None]:
-    """Within it, no program that was compiled before it is used."""
+    """A context in which no program that was compiled before it is used."""
     _era[0] = object()
     try:
         yield

@@ -12,9 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-type Array = Any
-"""A NumPy array or scalar on the host, a JAX tracer inside a compiled program."""
-
+from jaxlin.core.types import Flag, Scalar
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-300  # keeps 0/0 at 0; XLA flushes subnormal numbers to zero
@@ -25,7 +23,7 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: object) -> Any:
     """``jax.numpy`` if any is a tracer, otherwise ``numpy``."""
     for array in arrays:
         if isinstance(array, jax.core.Tracer):
@@ -33,16 +31,16 @@ def namespace(*arrays: Array) -> Any:
     return np
 
 
-def loosened(threshold: float, x: Array) -> float:
+def loosened(threshold: float, x: Any) -> float:
     """A threshold chosen for float64, asking for the same share of the digits that ``x`` has."""
     return threshold**FLOAT32_DIGITS if x.dtype == np.float32 else threshold
 
 
-def tiny(x: Array) -> float:
+def tiny(x: Any) -> float:
     return 1e-30 if x.dtype == np.float32 else TINY
 
 
-def while_loop[T](proceed: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+def while_loop[T](proceed: Callable[[T], Flag | bool], body: Callable[[T], T], state: Any) -> T:
     if is_traced(state):
         return jax.lax.while_loop(proceed, body, state)
     while proceed(state):
@@ -50,21 +48,21 @@ def while_loop[T](proceed: Callable[[T], Array], body: Callable[[T], T], state: 
     return state
 
 
-def cond[T](predicate: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond[T](predicate: Flag | bool, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """Compute one of two results."""
     if isinstance(predicate, jax.core.Tracer):
         return jax.lax.cond(predicate, if_true, if_false)
     return if_true() if predicate else if_false()
 
 
-def select[T](predicate: Array, if_true: T, if_false: T) -> T:
+def select[T](predicate: Flag | bool, if_true: T, if_false: T) -> T:
     """Keep one of two pytrees that are both at hand."""
     if isinstance(predicate, jax.core.Tracer):
         return jax.tree.map(lambda a, b: jnp.where(predicate, a, b), if_true, if_false)
     return if_true if predicate else if_false
 
 
-def where(predicate: Array, if_true: Array, if_false: Array) -> Array:
+def where(predicate: Flag | bool, if_true: Scalar, if_false: Scalar) -> Any:
     """``np.where`` for single floats. On the host it takes a tenth of the time."""
     if type(predicate) is np.bool_ and namespace(if_true, if_false) is np:
         return np.float64(if_true if predicate else if_false)

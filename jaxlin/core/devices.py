@@ -18,7 +18,7 @@ def full_precision() -> Any:
 
 
 def unbatched[T](function: Callable[..., T]) -> Callable[..., T]:
-    """For a call to LAPACK, which ``vmap`` then makes once for each member. It has no derivative.
+    """Wrap a call to LAPACK so that ``vmap`` makes it once for each member. It has no derivative.
 
     On a CPU, jaxlib's batched calls wait for the threads that they run on, so two can deadlock.
     """

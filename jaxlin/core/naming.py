@@ -34,7 +34,7 @@ class Columns(NamedTuple):
     """Lists the names of each, the most specific first. Without it they have only numbers."""
 
     def match(self, what: str, names: Names, *, complete: bool = False) -> NDArray[np.intp]:
-        """For each column, the position of its key among ``names``, or -1 if it has none.
+        """The position of each column's key among ``names``, or -1 if it has none.
 
         If ``complete``, each has to have one.
         """

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 
 class _Named:
-    """It is unpickled as whatever has this name."""
+    """A stand-in that is unpickled as the object with this name."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -13,10 +13,9 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static,))
 class Record:
-    """Each subclass is a frozen dataclass and a pytree.
+    """A base class that makes each subclass a frozen dataclass and a pytree.
 
-    ``jax.tree_util.register_dataclass`` is not used: on jax 0.10.2, two classes with the same
-    fields can share a cache entry, and the wrong one's code runs.
+    ``jax.tree_util.register_dataclass`` is not used, since it would validate tracers too.
     """
 
     def __init_subclass__(cls) -> None:

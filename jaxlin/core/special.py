@@ -1,16 +1,17 @@
 """Special functions that JAX lacks, or differentiates slowly."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-
-from jaxlin.core.control import Array
+from jax import Array
 
 # Stirling's series, from its last term. For an argument above 6 it is exact to 1e-13.
 STIRLING = 1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
 
 
 @jax.jit
-def logaddexp(a: Array, b: Array) -> Array:
+def logaddexp(a: Array | float, b: Array | float) -> Array:
     """``log(exp(a) + exp(b))``. Each branch is exact everywhere, so autodiff is right at a tie.
 
     Its derivatives need no logarithm, which makes them up to six times quicker than JAX's own.
@@ -24,7 +25,7 @@ def softplus(x: Array) -> Array:
     return logaddexp(0.0, x)
 
 
-def log_rising_factorial(a: Array, k: Array) -> Array:
+def log_rising_factorial(a: Array | float, k: Array) -> Array:
     """``lgamma(a + k) - lgamma(a)``, which as written loses all its digits for a large ``a``.
 
     Being elementary, it and its derivatives are also several times quicker than ``lgamma``'s.
@@ -35,14 +36,14 @@ def log_rising_factorial(a: Array, k: Array) -> Array:
     return (k != 0) * (leading + _remainder(1 / high) - _remainder(1 / low) - shift)
 
 
-def _six_factors(x: Array) -> Array:
+def _six_factors(x: Any) -> Array:
     """``x * (x + 1) * ... * (x + 5)``"""
     outer = x * (x + 5)
     return outer * (outer + 4) * (outer + 6)
 
 
-def _remainder(inverse: Array) -> Array:
-    total = 0.0
+def _remainder(inverse: Any) -> Array:
+    total = 0 * inverse
     for coefficient in STIRLING:
         total = total * inverse**2 + coefficient
     return total * inverse

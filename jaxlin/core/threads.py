@@ -23,7 +23,7 @@ _own = threading.local()
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """Each process has its own, since a forked child inherits none of its parent's threads."""
+    """The worker threads of one process. A forked child inherits none of its parent's."""
     return ThreadPoolExecutor(THREADS, thread_name_prefix="jaxlin")
 
 

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array
 from jaxlin.matrices.matrix import Matrix
 
 SAMPLE_RUN = 8  # neighbouring rows of a column-major X share a cache line
@@ -22,11 +23,11 @@ class Observed(NamedTuple):
     """It has a column for each fit, if several are made at once."""
     offset: Array | None
 
-    def map(self, function: Callable[[Array], Array]) -> Observed:
-        return Observed(*(None if values is None else function(values) for values in self))
+    def map(self, function: Callable[[Array], Any]) -> Observed:
+        return Observed(function(self.y), *(a if a is None else function(a) for a in self[1:]))
 
     def times(self, multipliers: Array) -> Observed:
-        """With the weights multiplied by a number for each row, or by a column for each fit."""
+        """A copy with the weights times a number for each row, or a column for each fit."""
         if self.weights is not None:
             multipliers = (multipliers.T * self.weights).T
         return self._replace(weights=multipliers)
@@ -95,7 +96,7 @@ class Data(Record):
         raise NotImplementedError
 
     def storing(self, curvature: Callable[[Batch], Array]) -> Data:
-        """With each row's ``curvature`` kept in its batch, if that saves time here."""
+        """The same rows with their ``curvature`` kept in each batch, if that saves time here."""
         return self
 
     def sum_on_host(self, function: Callable[[Any], Any], most: int) -> Any:
@@ -107,7 +108,7 @@ class Data(Record):
         self.sum_on_host(function, most)
 
     def chunks(self) -> Iterator[Any]:
-        """All the rows in order, for minibatches. Each chunk lasts until the next is asked for."""
+        """The rows in order, for minibatches. Each chunk lasts until the next is asked for."""
         raise NotImplementedError
 
 

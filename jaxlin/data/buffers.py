@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.data.piece import Piece
 from jaxlin.data.row_keys import RowIds
@@ -43,7 +43,7 @@ def _buffer(block: Piece, rows: int) -> tuple[Array, Observed, RowIds]:
 
 
 def sparse_pieces(blocks: Iterable[Piece]) -> Iterator[Piece]:
-    """Each block is copied at once, since the user may write the next one over it."""
+    """Blocks stacked into pieces. Each is copied at once, as the user may write over it."""
     waiting: list[Piece] = []
     entries = rows = 0
     for block in blocks:
@@ -78,7 +78,7 @@ class Reservoir:
             self.sample()
 
     def sample(self) -> Piece:
-        """In a random order, so that its first rows are a sample too."""
+        """The rows that are kept, in a random order so that the first few are a sample too."""
         order, joined = np.argsort(self._lots)[: self._size], Piece.joined(self._pieces)
         self._pieces.clear()
         self._pieces, self._lots = [joined.take(order)], self._lots[order]

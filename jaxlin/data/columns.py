@@ -7,7 +7,7 @@ import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Observed, sample_index
 from jaxlin.data.in_memory import Execution, rows_in_memory
 from jaxlin.inputs.checks import require_finite
@@ -26,7 +26,10 @@ def has_exact_moments(n: int, p: int) -> bool:
 def column_moments(
     X: NDArray[Any], weights: NDArray[Any] | None, execution: Execution, *, exact: bool
 ) -> Moments:
-    """From a sample unless ``exact``. Either way, ``sd`` is zero only for a constant column."""
+    """The moments of X's columns, estimated from a sample unless ``exact``.
+
+    Either way, ``sd`` is zero only for a constant column.
+    """
     live = None if weights is None or weights.all() else np.flatnonzero(weights)
     n = len(X) if live is None else len(live)
     complete = has_exact_moments(n, X.shape[1])
@@ -51,13 +54,13 @@ def column_moments(
 
 
 def column_sums(batch: Batch) -> tuple[Array, Array]:
-    """Of the weighted entries and of their squares."""
+    """The kernel for each column's weighted sum and sum of squares."""
     weights = batch.weigh(np.ones(len(batch.observed.y)))
     return batch.design.rmatvec(weights), batch.design.rmatvec_squares(weights)
 
 
 def moments_from_sums(rough: Moments, sums: Callable[[Scaling], Any]) -> Moments:
-    """From the :func:`column_sums` of all rows, about rough moments so that nothing cancels."""
+    """Exact moments from :func:`column_sums`, taken about rough ones so that nothing cancels."""
     scale = rough.units
     first, second = sums(Scaling(rough.mean, 1 / scale, intercept=True))
     shift, square = first[:-1] / first[-1], second[:-1] / first[-1]

@@ -9,14 +9,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxlin.core.control import Array
 from jaxlin.core.devices import no_mesh
+from jaxlin.core.types import Array
 
 MESSAGE_BYTES = 4096  # messages are padded to this times a power of 8, so that few sizes compile
 
 
 class Hosts:
-    """Each has to make the same calls in the same order, and each gets the same answers."""
+    """The processes that share a fit.
+
+    Each has to make the same calls in the same order, and each gets the same answers.
+    """
 
     def __init__(self, devices: Iterable[Any] = ()) -> None:
         leaders = {d.process_index: d for d in sorted(devices, key=lambda d: -d.id)}
@@ -34,7 +37,7 @@ class Hosts:
         return self._processes.index(jax.process_index())
 
     def sum(self, tree: Any) -> Any:
-        """In float64. It travels as one padded vector, so that few programs are compiled."""
+        """The float64 sum of every host's ``tree``. It travels padded, so few sizes compile."""
         if len(self) == 1:
             return tree
         structure: Any

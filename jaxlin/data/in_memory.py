@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.on_host import HostRows
 from jaxlin.data.tiled import TiledRows

@@ -1,14 +1,15 @@
 """Rows in memory whose kernels run in NumPy, so that nothing is compiled for their shapes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.threads import runs, share
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
 from jaxlin.matrices.dense import ScaledView
 from jaxlin.matrices.matrix import HostMatrix
@@ -19,7 +20,7 @@ SCALED_ELEMENTS = 2**17  # a block that is scaled as it is read should stay in L
 
 
 class HostRows(Data):
-    """Only the rows of positive weight."""
+    """The rows of positive weight of a matrix that NumPy or SciPy multiplies by."""
 
     X: HostMatrix
     observed: Observed
@@ -50,8 +51,8 @@ class HostRows(Data):
 
     def joined(self, kernel: Callable[[Batch], Array], numbers: int = 1) -> Array:
         """The results of a kernel that gives an entry for each row, on its last axis."""
-        lanes = self._in_threads(lambda batch: [kernel(batch)], operator.iadd, False, numbers)
-        return np.concatenate([part for lane in lanes for part in lane], axis=-1)
+        threads = self._in_threads(lambda batch: [kernel(batch)], operator.iadd, False, numbers)
+        return np.concatenate(list(itertools.chain(*threads)), axis=-1)
 
     def sample(self, size: int) -> HostRows:
         return self.take(sample_index(len(self), size))
@@ -69,16 +70,16 @@ class HostRows(Data):
             yield HostRows(self.X.block(rows), observed, self.positions[rows])
 
     def _in_threads(self, kernel: Kernel, combine: Any, gram: bool, numbers: int) -> list[Any]:
-        """For each thread's share of the rows, its blocks' results combined."""
+        """The combined results of ``kernel`` for each thread's share of the rows."""
         X, most = self.X, (GRAM_NUMBERS if gram else BLOCK_NUMBERS) // numbers
         if isinstance(X, ScaledView):
             most = min(most, SCALED_ELEMENTS // (X.width + 1) * (8 if gram else 1))
 
-        def lane(first: int, stop: int) -> Any:
+        def in_thread(first: int, stop: int) -> Any:
             blocks = runs(first, stop, max(most, 256 if gram else 64))
             return functools.reduce(combine, (kernel(self.batch(rows)) for rows in blocks))
 
         # Measured, in entries of a pass: a product with each further vector costs an eighth of the
         # first, and a number that the loss computes as much as ten columns.
         products = X.width * numbers**0.5 / 64 if gram else numbers / 8
-        return share(lane, len(X), len(X) * (X.cost * (1 + products) + 10 * numbers) / 4)
+        return share(in_thread, len(X), len(X) * (X.cost * (1 + products) + 10 * numbers) / 4)

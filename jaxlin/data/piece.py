@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_moments
 from jaxlin.data.in_memory import Execution, host_rows, rows_in_memory
@@ -82,8 +82,8 @@ class Piece:
         return self
 
     def take(self, rows: Any) -> Piece:
-        """On the host."""
-        ids = RowIds(*(None if field is None else field[rows] for field in self.ids))
+        """Some of its rows, on the host."""
+        ids = jax.tree.map(lambda field: field[rows], self.ids)
         return Piece(self._columns_of(rows), self.observed.map(lambda values: values[rows]), ids)
 
     def _columns_of(self, rows: Any) -> Any:

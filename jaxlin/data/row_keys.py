@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.threads import runs, share
+from jaxlin.core.types import Array
 from jaxlin.inputs.sparse import Sparse
 
 PANEL_ELEMENTS = 2**15
@@ -34,7 +34,7 @@ Scheme = Callable[[RowIds], Array]
 
 
 def row_hashes(*tables: Any, seed: int = 0) -> Array:
-    """Of float64 arrays with the same rows. The first may be sparse, and any may be None."""
+    """A hash of each row of some float64 tables. The first may be sparse, and others None."""
     rng = np.random.default_rng(seed)
     hashes = np.zeros(len(tables[0]), np.uint64)
     for table in tables:
@@ -68,7 +68,7 @@ def _folded(bits: Array) -> Array:
 
 
 def fingerprint(hashes: Array) -> int:
-    """Those of further rows add to it, modulo 2**64. It is not linear, so y is tied to its row."""
+    """A sum over rows, modulo 2**64. It is not linear in a hash, so y is tied to its row."""
     return int((_folded(hashes) * hashes).sum())
 
 
@@ -113,7 +113,7 @@ class Copies:
         return not self._has_all and bool(self._counts.mean() > 1 + NEGLIGIBLE_COPIES)
 
     def numbering(self) -> Callable[[Array], Array]:
-        """For one pass, a function from each block's hashes to the copies that came before."""
+        """A function for one pass, which says how many copies of each row came before it."""
         seen = np.zeros(len(self._hashes), np.intp)
 
         def number(hashes: Array) -> Array:

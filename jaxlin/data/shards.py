@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 
 from jaxlin.core.compiled import call
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_sums, moments_from_sums
 from jaxlin.data.hosts import Hosts
@@ -90,7 +90,7 @@ def _take(X: Array, rows: Array) -> Array:
 
 
 class Shards(Source):
-    """From a JAX array as it is sharded, or from this process's rows and a mesh to put them on."""
+    """The rows of a sharded JAX array, or this process's own rows once they are put on a mesh."""
 
     name = "data on a mesh of devices"
 
@@ -161,7 +161,7 @@ class Shards(Source):
         return self._shards
 
     def map_pieces[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
-        """Each device has a thread to wait for it, so that they all work at once."""
+        """``function`` of each shard. Each has a thread, so that the devices work at once."""
         if len(self._shards) <= 1:
             return map(function, self._shards)
         with ThreadPoolExecutor(len(self._shards)) as pool:

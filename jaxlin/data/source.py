@@ -60,7 +60,7 @@ class Source:
         self._y_columns: list[Any] | None = None
 
     def levels(self) -> Any:
-        """For frames, how many rows there are and what each column holds.
+        """The number of rows and what each column holds, if the blocks are frames.
 
         It is None for arrays, and an empty list if there are no blocks to tell by.
         """
@@ -71,7 +71,7 @@ class Source:
         raise NotImplementedError
 
     def sample(self, size: int) -> Piece | None:
-        """At most about ``size`` rows of positive weight, on the host, if there are any."""
+        """About ``size`` rows of positive weight on the host, or None if there are none."""
         raise NotImplementedError
 
     def settle(self, finish: Callable[[Observed], Observed], blank: Piece) -> None:
@@ -82,10 +82,10 @@ class Source:
         self._finish, self._blank = finish, blank
 
     def identify(self, *, by_position: bool) -> None:
-        """From now on, give rows ``keys``, or see to it that their ``positions`` stay the same."""
+        """Give rows ``keys`` in later passes, or else check that their positions stay the same."""
 
     def outline(self) -> Observed | None:
-        """All of this process's rows without their columns, if they are held in memory."""
+        """The y, weights and offsets of all this process's rows, if they are held in memory."""
         return None
 
     def pieces(self) -> Iterable[Piece]:
@@ -96,14 +96,14 @@ class Source:
         return map(function, self.pieces())
 
     def map_at_hand[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
-        """The same for those rows that can be read without a pass."""
+        """``function`` of the pieces that can be read without a pass."""
         raise NotImplementedError
 
     def chunks(self, scaling: Scaling) -> Iterator[Chunk]:
         raise NotImplementedError
 
     def sum(self, query: Query) -> Any:
-        """Over the rows of all hosts."""
+        """The sum over the rows of all hosts, from a pass that other jobs may share."""
         return self.lockstep.ask([query])[0]
 
     def sum_at_hand(self, query: Query) -> Any:
@@ -175,7 +175,7 @@ class Source:
 
 @contextlib.contextmanager
 def outside_any_trace() -> Iterator[None]:
-    """Each launch is then on one device, whatever mesh the caller has set."""
+    """A context in which each launch is on one device, whatever mesh the caller has set."""
     with no_mesh(), jax.core.eval_context():
         yield
 

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel
 from jaxlin.data.in_memory import Execution
 from jaxlin.data.on_host import HostRows
@@ -22,7 +23,7 @@ LEAST_SAMPLE = 64  # rows of one piece
 
 
 class SourceRows(Data):
-    """Each sum is a pass, which is shared with any other jobs that are in step with this one."""
+    """Rows whose every sum is a pass, shared with any other jobs that are in step."""
 
     source: Source
     n: int

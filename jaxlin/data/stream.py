@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.data.buffers import Reservoir, dense_pieces, sparse_pieces
 from jaxlin.data.hosts import Hosts
@@ -60,7 +60,7 @@ class Stream(Source):
         self._needs_keys = self._needs_order = False
 
     def levels(self) -> Any:
-        """Only categories need a pass of their own."""
+        """Read as far as it takes to know the columns, which only for categories is a pass."""
         empty: list[Part] = []
         parts, found = self._batches.parts(), None
         for k, part in enumerate(parts):
@@ -124,7 +124,7 @@ class Stream(Source):
             yield Piece(piece.X, observed, ids)
 
     def _pass(self) -> Iterator[tuple[Piece, Array]]:
-        """Each piece with its rows' hashes. Rows unlike the first pass's end in an error."""
+        """Read every piece with its rows' hashes. Rows unlike the first pass's are an error."""
         first, read, labels = self._first, _Pass(), len(self.book.numbers)
         self._passes += 1
         with Progress(f"pass {self._passes}", self._progress, first and first.n) as bar:

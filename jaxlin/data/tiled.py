@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
@@ -13,9 +14,9 @@ from numpy.typing import NDArray
 
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import call, launch, to_host
-from jaxlin.core.control import Array
 from jaxlin.core.record import static
 from jaxlin.core.threads import share
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
 from jaxlin.matrices.block import Block, Scaling
 from jaxlin.matrices.tiles import Tile, Tiles
@@ -87,7 +88,7 @@ def _total_by_runs(chunk: Chunk, kernel: Kernel) -> Any:
 
 
 class Whole(Data):
-    """All the rows as one batch. With no loop over blocks, reverse mode can pass through a sum."""
+    """The rows of a trace as one batch. Having no loop over blocks, it allows reverse mode."""
 
     is_traceable = True
 
@@ -154,14 +155,14 @@ class TiledRows(Data):
 
     def sum(self, kernel: Kernel, *, gram: bool = False, numbers: int = 1) -> Any:
 
-        def lane(first: int, stop: int) -> Any:
+        def in_thread(first: int, stop: int) -> Any:
             return add_up(chunk.launch(kernel, gram) for chunk in self._chunks(first, stop))
 
         (n, p), period = self.tiles.X.shape, self.stride * self.tiles.unit
         work = len(self) * (p + 20)  # a loss costs as much as 20 columns
         if gram:
             work *= 1 + p // 32
-        return functools.reduce(added, share(lane, n, work, period))
+        return functools.reduce(added, share(in_thread, n, work, period))
 
     def _chunks(self, first: int, stop: int) -> Iterator[Chunk]:
         tiles = self.tiles
@@ -170,7 +171,7 @@ class TiledRows(Data):
             low = -(-low // period) * period
             if low < high:
                 own = slice(origin, origin + tile.rows)
-                observed = Observed(*(a if a is None else a[own] for a in self.observed))
+                observed = self.observed.map(operator.itemgetter(own))
                 bounds = np.array([low - origin, high - origin, period])
                 yield Chunk(tile, observed, self.scaling, bounds, tiles.unit, tiles.block_rows)
 

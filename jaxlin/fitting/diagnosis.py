@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.status import ConvergenceWarning, RankWarning, Status
+from jaxlin.core.types import Array
 from jaxlin.routes.answer import Answer
 from jaxlin.routes.one_target import Fitted
 from jaxlin.solvers.base import Solver
@@ -137,7 +137,7 @@ def about_failure(answer: Answer, names: list[str] | None) -> str:
 
 
 def _about_levels(answer: Answer, moves: Array) -> str:
-    """For a solve in which only intercepts or learned parameters have made these ``moves``."""
+    """The message for a solve in which only intercepts or learned parameters have run off."""
     learned, growing = answer.learned, abs(moves) > 1e-3 * abs(moves).max()
     if learned is None or not growing[learned.first :].any():
         return "The intercept diverges. Check that y varies as the loss expects."
@@ -151,7 +151,7 @@ def _about_levels(answer: Answer, moves: Array) -> str:
 
 
 def warn_of(answer: Answer, names: list[str] | None) -> None:
-    """For a public function to call, so that the warning points at its caller."""
+    """Issue the warnings. A public function calls this, so that they point at its caller."""
     if message := about_dependence(answer.worst, names):
         warnings.warn(message, RankWarning, stacklevel=3)
     if answer.worst.solution.status is not Status.CONVERGED:
@@ -161,4 +161,5 @@ def warn_of(answer: Answer, names: list[str] | None) -> None:
 def _named(names: list[str] | None, columns: Iterable[int]) -> str:
     listed = [str(j) if names is None else repr(names[j]) for j in columns]
     more = f" and {len(listed) - MAX_NAMED} more" if len(listed) > MAX_NAMED else ""
-    return f"column{'s' * (len(listed) > 1)} {', '.join(listed[:MAX_NAMED])}{more}"
+    noun = "columns" if len(listed) > 1 else "column"
+    return f"{noun} {', '.join(listed[:MAX_NAMED])}{more}"

@@ -15,8 +15,9 @@ from jax.custom_derivatives import SymbolicZero
 from jax.scipy.sparse.linalg import cg
 
 from jaxlin.autodiff.by_row import off_zero
-from jaxlin.core.control import EPSILON, Array, loosened
+from jaxlin.core.control import EPSILON, loosened
 from jaxlin.core.devices import full_precision, unbatched
+from jaxlin.core.types import Array, Flag
 from jaxlin.objectives.base import Objective
 
 DAMPING = 4  # rounding errors, which keep the system solvable for dependent columns
@@ -24,7 +25,7 @@ CG_TOLERANCE = 1e-12
 
 
 @jax.custom_jvp
-def minimiser(objective: Objective, x: Array, converged: Array) -> Array:
+def minimiser(objective: Objective, x: Array, converged: Flag) -> Array:
     """``x``, which minimises ``objective``, as a function of the numbers in ``objective``.
 
     If it is not the minimum, its derivatives are NaN.
@@ -94,7 +95,7 @@ def _by_factors(
 def _by_products(
     objective: Objective, x: Array, root: Array, passed: Callable[[Array], Array], push: Array
 ) -> Array:
-    """The same. With ``u = push + D w``, it is symmetric in w and suits conjugate gradients."""
+    """Solve that system by conjugate gradients. With ``u = push + D w``, it is symmetric in w."""
 
     def curved(u: Array) -> Array:
         return root * objective.hessian_times(x, root * u)
@@ -106,6 +107,6 @@ def _by_products(
     def solve(times: Callable[[Array], Array], rhs: Array) -> Array:
         return cg(times, rhs, tol=loosened(CG_TOLERANCE, x))[0]
 
-    # On jax 0.10.2, reverse mode cannot pass through cg itself.
+    # Marking the solve as linear and symmetric lets reverse mode pass through it.
     w = jax.lax.custom_linear_solve(times, passed(push - curved(push)), solve, symmetric=True)
     return push + passed(w)

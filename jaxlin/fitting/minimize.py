@@ -11,9 +11,10 @@ from jaxlin.autodiff.row_loss import stage_function
 from jaxlin.autodiff.staging import Staged
 from jaxlin.core.arguments import count
 from jaxlin.core.compiled import in_callers_trace
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
 from jaxlin.core.devices import beside
 from jaxlin.core.status import ConvergenceWarning, Status
+from jaxlin.core.types import Array
 from jaxlin.fitting.diagnosis import explain
 from jaxlin.fitting.implicit import minimiser
 from jaxlin.inputs.checks import as_numbers
@@ -146,7 +147,8 @@ def _in_trace(
 ) -> Minimum:
     parts, x = penalty_parts(penalty, Shape(len(x))), jax.lax.stop_gradient(x)
     objective = FunctionObjective(*parts, function, x, layout, len(x) <= FACTORISED_FUNCTION)
-    x, ending = solve_in_trace(*jax.lax.stop_gradient((solver, objective)), x, *limits)
+    solver = jax.lax.stop_gradient(solver)
+    x, ending = solve_in_trace(solver, jax.lax.stop_gradient(objective), x, *limits)
     x = minimiser(objective, x, ending.status == Status.CONVERGED)
     value = objective.total(objective.evaluate(x))
     return Minimum(value, *ending.summary, solver, None, (), 1, layout.unravel(x))

@@ -11,7 +11,8 @@ import numpy as np
 from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.row_loss import telling_rows
 from jaxlin.autodiff.staging import stand_in
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
+from jaxlin.core.types import Array
 from jaxlin.matrices.moments import robust_centre
 from jaxlin.models.terms import Bounds
 from jaxlin.problems.problem import Problem
@@ -30,14 +31,14 @@ class Origin(NamedTuple):
     """What the columns have then been divided by."""
 
     def inward(self, start: Array) -> Array:
-        """For rows of coefficients and then an intercept."""
+        """A start in the shifted units, from rows of coefficients and then an intercept."""
         coef, intercept = start[:, :-1], start[:, -1]
         level = intercept + coef @ self.columns - self.levels
         return namespace(start).column_stack([coef * self.units[None], level])
 
 
 def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, Origin | None]:
-    """With those of X, y and the offset shifted that are marked as concrete."""
+    """The problem with X, y and the offset shifted, for those that are marked as concrete."""
     if y and offset:
         problem = _without_offset(problem)
     if not problem.intercept:
@@ -64,7 +65,7 @@ def centred(problem: Problem, X: bool, y: bool, offset: bool) -> tuple[Problem, 
 
 
 def _without_offset(problem: Problem) -> Problem:
-    """With the offset taken from y instead, if the loss moves with y."""
+    """The problem with its offset taken from y instead, if the loss moves with y."""
     target, n = problem.target, len(problem.X)
     if problem.offset is None or target.coding is not None:
         return problem

@@ -9,7 +9,8 @@ from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.flat_directions import with_flat_directions_fixed
 from jaxlin.core.arguments import traced_error
 from jaxlin.core.blas import single_threaded_blas
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
+from jaxlin.core.types import Array
 from jaxlin.data.shards import Shards, is_on_devices
 from jaxlin.data.source import Source, hosts_of, outside_any_trace
 from jaxlin.data.stream import Stream
@@ -62,7 +63,7 @@ class Reading(NamedTuple):
         return is_traced((self.response.declared, self.response.loss, penalty))
 
     def checked(self) -> Reading:
-        """With the checks made that need the values of the loss and the penalty."""
+        """Make the checks that need the values of the loss and the penalty."""
         problem = self.problem
         problem.target.require_in_range(self.response.declared, problem.weights)
         with np.errstate(all="ignore"):
@@ -70,7 +71,7 @@ class Reading(NamedTuple):
 
 
 def read_problem(model: Model, data: Given, needs: Needs) -> Reading:
-    """For a call that cannot be traced."""
+    """The checked problem, for a call that cannot be traced."""
     reading = read_anywhere(model, data, needs)
     if reading.reads_tracers:
         raise traced_error("the model, or a value that it reads,")
@@ -97,7 +98,7 @@ def read_anywhere(model: Model, data: Given, needs: Needs) -> Reading:
 
 
 def _as_source(model: Model, data: Given, needs: Needs) -> Source | None:
-    """None if the data are best read as one array on the host."""
+    """The stream or the shards, or None if the data are best read as one array on the host."""
     X, given, hosts = data.X, Part(*data[:4]), hosts_of(data.mesh)
     if isinstance(X, Batches):
         if any(part is not None for part in given[1:]):
@@ -128,7 +129,7 @@ def _array_for_solver(source: Source, solver: Solver | None) -> str | None:
 
 
 def read_array(model: Model, given: Given) -> Reading:
-    """From data on the host. The model may be traced."""
+    """The problem for data on the host. The model may be traced."""
     given.require_aligned()
     data, schema, weights = read_training(
         given.X, given.weights, bool(given.intercept), given.dense_for
@@ -141,11 +142,9 @@ def read_array(model: Model, given: Given) -> Reading:
 
 def read_start(init: Any, problem: Problem, schema: Schema) -> Array:
     """One row for each output or target: its coefficients, then its intercept."""
-    p, outputs, params = (
-        problem.shape.p,
-        problem.target.outputs,
-        init.params if isinstance(init, Fit) else {},
-    )
+    p = problem.shape.p
+    outputs = problem.target.outputs
+    params = init.params if isinstance(init, Fit) else {}
     if hasattr(init, "coef") and not hasattr(init, "iloc"):
         init = _in_order(init, schema), init.intercept
     paired = isinstance(init, tuple) and len(init) == 2

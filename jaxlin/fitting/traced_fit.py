@@ -16,10 +16,11 @@ from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.flat_directions import with_flat_directions_fixed
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
-from jaxlin.core.control import Array, is_traced
+from jaxlin.core.control import is_traced
 from jaxlin.core.devices import sharded_automatically
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.fitting.origin import centred
 from jaxlin.fitting.reading import read_array, read_start
@@ -225,5 +226,5 @@ def _each_target(job: Job) -> Traced:
 
     each = jax.vmap(alone, (1, 1, 0))(job.observed.y, job.observed.offset, job.start)
     evidence = jax.tree.map(lambda field: field[each.ending.status.argmax()], each.ending.evidence)
-    worst = Ending(evidence, *(field.max() for field in each.ending[1:]))
-    return Traced(each.coef[:, 0], each.intercept[:, 0], each.objective.sum(), worst)
+    worst = Ending(evidence, *(jnp.max(field) for field in each.ending[1:]))
+    return Traced(each.coef[:, 0], each.intercept[:, 0], jnp.sum(each.objective), worst)

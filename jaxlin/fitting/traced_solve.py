@@ -10,9 +10,10 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.row_minima import row_minima
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.coordinates.whitening import Whitened, Whitening
-from jaxlin.core.control import Array, loosened
+from jaxlin.core.control import loosened
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.data.base import Observed
 from jaxlin.data.tiled import Whole
 from jaxlin.fitting.implicit import minimiser
@@ -36,7 +37,7 @@ ROUNDING = 0.05  # of the typical residual: how far the corner of a robust start
 
 
 class Job(Record):
-    """One target."""
+    """One target's data, model and options, as the input of a traced solve."""
 
     X: Array
     observed: Observed
@@ -44,8 +45,8 @@ class Job(Record):
     penalty: Penalty
     start: Array | None
     solver: Solver
-    tol: Array
-    max_iter: Array
+    tol: Scalar
+    max_iter: Count
     shape: Shape = static()
     standardize: bool = static(default=False)
     shiftless: bool = static(default=False)
@@ -59,10 +60,12 @@ class Job(Record):
 
 
 class Traced(NamedTuple):
+    """The result of a traced solve."""
+
     coef: Array
     """One row for each output."""
     intercept: Array
-    objective: Array
+    objective: Scalar
     ending: Ending
 
 
@@ -126,7 +129,7 @@ def _suits_whitening(job: Job) -> bool:
     return newton and ridge and shape.p > 0 and shape.size <= MAX_WHITENED
 
 
-def _hides_derivatives(job: Job, parts: Parts) -> Array:
+def _hides_derivatives(job: Job, parts: Parts) -> Flag:
     """Off the span of the rows of a wide X, only the ridge holds rounding errors down."""
     smooth, (n, p) = parts.smooth, job.X.shape
     if job.X.dtype != np.float32 or p < n or parts.nonsmooth or not smooth:

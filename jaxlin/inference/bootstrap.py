@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from jaxlin.coordinates.dependent import DependentColumns, unpenalised
 from jaxlin.core.arguments import count
 from jaxlin.core.blas import single_threaded_blas
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.record import static
 from jaxlin.core.status import ConvergenceWarning, Status
+from jaxlin.core.types import Array
 from jaxlin.fitting.diagnosis import about_dependence, about_failure, warn_of
 from jaxlin.fitting.fit import fit_problem
 from jaxlin.fitting.reading import Needs, read_problem
@@ -60,7 +60,7 @@ class Bootstrap(Tabular):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the entries of ``se`` and ``interval()``, which are laid out like ``infer``'s."""
+        """The names of the entries of ``se`` and ``interval()``, laid out like ``infer``'s."""
         return self.estimates.names
 
     @property
@@ -176,7 +176,7 @@ def _about(failures: dict[str, int], draws: int) -> str:
 
 
 class _Draws:
-    """Each array has an entry for each draw."""
+    """The fits to the draws, as they are found. Each array has an entry for each draw."""
 
     def __init__(
         self,
@@ -197,20 +197,20 @@ class _Draws:
         many = ManyWeights(self._problem, self._plan, self._answer, draws)
 
         def batch(first: int) -> tuple[Array, ...]:
-            return many.solve(self._resampling.scheme(first, first + many.lanes), options)
+            return many.solve(self._resampling.scheme(first, first + many.batch_size), options)
 
-        firsts = range(0, draws, many.lanes)
+        firsts = range(0, draws, many.batch_size)
         for first, results in zip(
             firsts, self._problem.map(batch, firsts, threads=True), strict=True
         ):
             for mine, theirs in zip((self.coef, self.intercept, self.solved), results, strict=True):
-                mine[first : first + many.lanes] = theirs[: draws - first]
+                mine[first : first + many.batch_size] = theirs[: draws - first]
             bar.update(int(self.solved.sum()))
 
     def solve_rest(
         self, solver: Solver | None, request: Request, names: list[str] | None, bar: Progress
     ) -> str:
-        """One at a time. It returns the cause of the first failure."""
+        """Solve the remaining draws one at a time, and return the cause of the first failure."""
         problem, whole, cause = self._problem, self._answer, ""
         if whole.worst.solution.status is Status.CONVERGED:
             problem = problem.replace(start=whole.coefficients)

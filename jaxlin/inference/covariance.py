@@ -12,8 +12,9 @@ from jaxlin.autodiff.by_row import curvatures_at
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.design import WELL_CONDITIONED, Design
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.data.in_memory import Execution
 from jaxlin.inference.dispersion import dispersion
 from jaxlin.inference.estimates import Estimates
@@ -32,6 +33,8 @@ from jaxlin.steps.cholesky import SINGULAR
 
 
 class Middle(NamedTuple):
+    """The middle of a sandwich, with what was learnt in finding it."""
+
     matrix: Array
     """M, in coordinates where H is the identity."""
     dispersion: float | None = None
@@ -41,7 +44,7 @@ class Middle(NamedTuple):
 
 
 class Sandwich:
-    """For one target and a smooth penalty, at the solution in ``answer``."""
+    """The Hessian of one target's smooth objective at its solution, and middles to go with it."""
 
     def __init__(self, problem: Problem, answer: Answer) -> None:
         problem, plan = planned(problem, None, Traits())
@@ -101,7 +104,7 @@ class Sandwich:
         return Middle(factor * self._information, factor / (self._common_curvature() or 1.0))
 
     def _common_curvature(self) -> float | None:
-        """That of a quadratic loss, if it is the same for every row and output."""
+        """The curvature of a quadratic loss, if it is the same for every row and output."""
         loss, y = self._objective.loss, self._problem.target.y[self._problem.live[:1]]
         if not self._objective.quadratic:
             return None
@@ -118,11 +121,9 @@ class Sandwich:
         heavy, alone, total = HeavyUnits(self._root), list[int](), np.zeros_like(self._curvature)
 
         def add(rows: RowsAt) -> None:
-            leverage, slopes, positions = (
-                leverages(rows, self._root),
-                rows.slopes,
-                rows.positions,
-            )
+            leverage = leverages(rows, self._root)
+            slopes = rows.slopes
+            positions = rows.positions
             heavy.add(rows, positions, _traces(rows, leverage) > HEAVY)
             if left_out:
                 slopes = left_out_slopes(leverage, rows.curvatures, slopes)
@@ -198,16 +199,18 @@ class Sandwich:
 
 
 def _scores(rows: RowsAt, slopes: Array) -> Array:
-    """Each row's gradient in the parameters, of shape (parameters, rows)."""
+    """The gradient of each row's loss in the parameters, of shape (parameters, rows)."""
     return slopes[rows.objective.layout.output] * rows.design
 
 
 def _traces(rows: RowsAt, leverage: Array) -> Array:
-    """Each row's leverage as one number. They add up to the number of parameters."""
+    """The leverage of each row as one number. They add up to the number of parameters."""
     return np.einsum("kln,kln->n", leverage, rows.curvatures)
 
 
 class _Values(Record):
+    """The learned parameters' values, as a function of the numbers that stand for them."""
+
     params: Params = static()
 
     def jacobian(self, moves: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxlin.autodiff.by_row import derivatives_at
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array, Scalar
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.rows_at import RowsAt, sum_over_rows
 from jaxlin.problems.problem import Problem
@@ -32,7 +32,7 @@ def dispersion(
     n, own = len(objective.rows), objective.layout.outputs - objective.learned
     expected_curvature = _expected_curvature(problem, answer, objective)
 
-    def sums(rows: RowsAt) -> tuple[Array, Array, Array]:
+    def sums(rows: RowsAt) -> tuple[Scalar, Array, Array]:
         weights, pearson = rows.weights, np.nan
         slopes, curvatures = rows.slopes / weights, np.einsum("kkn->kn", rows.curvatures) / weights
         if expected_curvature is not None:
@@ -69,7 +69,11 @@ def _expected_curvature(
 def _at_the_mean(
     loss: RowLoss, ends: tuple[float, float], eta: Array, y: Array, slopes: Array, _: Array
 ) -> Array:
-    """In an exponential family the derivatives are linear in y, and the slope is 0 at its mean."""
+    """The curvature at y's mean, which is its expectation in an exponential family.
+
+    There the derivatives are linear in y, and the slope is 0 at the mean. If they are not, it is
+    NaN.
+    """
     other = np.where(2 * y > sum(ends), *ends)
     mean = y + slopes * (other - y) / (slopes - derivatives_at(loss, eta, other)[1])
     _, left, curvatures = derivatives_at(loss, eta, mean)

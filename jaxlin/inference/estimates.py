@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.core.arguments import number
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.problems.problem import Problem
 from jaxlin.results.fits import Fit
 
 
 class Estimates(NamedTuple):
+    """The names and the layout of the numbers that are reported."""
+
     names: tuple[str, ...]
     shape: tuple[int, ...]
     """A column for each output, unless learned parameters follow. Then it is flat."""
@@ -21,7 +23,7 @@ class Estimates(NamedTuple):
     def of(problem: Problem, fit: Fit) -> Estimates:
         learned, outputs = problem.target.learned, fit.coef.shape[1:]
         intercept = problem.intercept and (learned is None or learned.shift is None)
-        names = ["intercept"] * intercept + fit.column_names
+        names = ["intercept", *fit.column_names] if intercept else fit.column_names
         shape = len(names), *outputs
         if outputs:
             names = [f"{name}:{output}" for name in names for output in fit.output_names]
@@ -30,8 +32,10 @@ class Estimates(NamedTuple):
         return Estimates(tuple(names), (len(names),) if learned else shape, intercept)
 
     def flat(self, coef: Array, intercept: Array, params: dict[str, Array]) -> Array:
-        """Each argument has several fits on its first axis, and so has the result."""
-        parts = [intercept] * self.intercept + [coef, *params.values()]
+        """A row of estimates for each of several fits, which are on each argument's first axis."""
+        parts = [coef, *params.values()]
+        if self.intercept:
+            parts.insert(0, intercept)
         return np.hstack([np.reshape(a, (len(a), math.prod(np.shape(a)[1:]))) for a in parts])
 
     def of_fit(self, fit: Fit) -> Array:

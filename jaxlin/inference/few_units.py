@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.analysis.leverage import whitened
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
+from jaxlin.core.types import Array
 from jaxlin.objectives.rows_at import RowsAt
 from jaxlin.problems.problem import Problem
 
@@ -23,7 +24,7 @@ MOST_COMPARED = 32  # units whose residuals are correlated with one another's, f
 
 
 class Information(NamedTuple):
-    """Each field has an entry for each estimate."""
+    """How well each estimate's sandwich variance is known. Each field has an entry for each."""
 
     shown: Array
     """The expected sandwich variance over the true one."""
@@ -54,13 +55,13 @@ class Directions(NamedTuple):
 
     @staticmethod
     def merged(parts: Sequence[Any]) -> Directions:
-        """From those of several sets of rows, which may have units in common."""
+        """The directions of several sets of rows together, which may have units in common."""
         vectors, shares, unit = map(np.concatenate, zip(*parts, strict=True))
         return _eigenvectors(vectors, shares[:, None] * vectors, unit)
 
 
 def _eigenvectors(left: Array, right: Array, unit: Array) -> Directions:
-    """Of each unit's ``left.T @ right``, for all the units with one number of rows at a time."""
+    """The eigenvectors of each unit's ``left.T @ right``. Units of one size are done at once."""
     order, size, found = np.argsort(unit, kind="stable"), left.shape[1], []
     _, index, counts = np.unique(unit[order], return_inverse=True, return_counts=True)
     for count in np.unique(counts).tolist():

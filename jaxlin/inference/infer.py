@@ -168,10 +168,8 @@ def infer(
     shrinking = tuple(
         term for term in problem.penalty.terms if term.smooth and np.any(term.strength)
     )
-    estimates, least_squares = (
-        Estimates.of(problem, fit),
-        problem.target.loss.is_quadratic(problem.target.y),
-    )
+    estimates = Estimates.of(problem, fit)
+    least_squares = problem.target.loss.is_quadratic(problem.target.y)
     # A declared likelihood has a known dispersion, even if it is a sum of squares.
     likelihood = model.loss.likelihood
     is_known = kind == "model" and likelihood != "scaled" and (likelihood or not least_squares)
@@ -192,10 +190,8 @@ def infer(
             middle = sandwich.clustered(clusters)
             found = information(middle.heavy, factor, left_out=False)
             found = found._replace(shown=found.shown * middle.clusters / (middle.clusters - 1))
-        covariance, exact = (
-            factor.T @ middle.matrix @ factor,
-            not is_known and sandwich.is_exact_fit,
-        )
+        covariance = factor.T @ middle.matrix @ factor
+        exact = not is_known and sandwich.is_exact_fit
 
     groups, df = middle.clusters, None
     if least_squares and not is_known:

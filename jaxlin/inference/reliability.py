@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.autodiff.corners import find_breaks
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
+from jaxlin.core.types import Array
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.rows_at import RowsAt, sum_over_rows
 
@@ -49,7 +50,7 @@ def require_reliable_curvature(objective: LinearObjective, x: Array) -> None:
 
 
 class _Sums(NamedTuple):
-    """Over the rows, without their weights, for one output."""
+    """Unweighted sums over the rows, for one output."""
 
     curvature: float
     squared_curvature: float

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array
 from jaxlin.data.row_keys import RowIds, Scheme, random_bits
 from jaxlin.problems.problem import Problem
 
@@ -15,7 +15,10 @@ GROUP_ELEMENTS = 2**15  # a group of draws shares a generator, which takes 20 mi
 
 
 class Resampling(Record):
-    """A draw depends only on the seed, on its own number and on how many units there are."""
+    """The draws of a bootstrap with replacement.
+
+    A draw depends only on the seed, on its own number and on how many units there are.
+    """
 
     seed: int
     units: int
@@ -39,7 +42,7 @@ class Resampling(Record):
         return Resampling(seed, len(live), unit)
 
     def scheme(self, first: int, stop: int) -> Scheme:
-        """For these draws, with a column for each."""
+        """The counts of these draws, with a column for each, as a function of the rows."""
         counts = self._of_units(first, stop)
         return lambda ids: counts[ids.positions if self.unit is None else self.unit[ids.positions]]
 
@@ -60,7 +63,7 @@ class Resampling(Record):
 
 
 class PoissonDraws(Record):
-    """For rows that no process has all of, each occurs a Poisson(1) number of times by itself.
+    """Draws for rows that no process has all of: each occurs a Poisson(1) number of times.
 
     That is the limit of drawing with replacement from many rows (Hanley and MacGibbon, 2006).
     """

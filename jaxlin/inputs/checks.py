@@ -100,7 +100,7 @@ def per_row(name: str, values: NDArray[Any], n: int) -> NDArray[Any]:
 
 
 def as_weights(weights: Any, n: int, *, whole: bool = True) -> NDArray[np.float64] | None:
-    """Unless they are for the ``whole`` data, they may all be zero."""
+    """The checked weights. They may all be zero only if they are not for the ``whole`` data."""
     if weights is None:
         return None
     weights = per_row("weights", as_numbers("weights", weights), n).astype(float, copy=False)
@@ -197,8 +197,9 @@ def require_within(
     if outside.any():
         index = np.argwhere(outside)[0]
         found = values[tuple(index)]
+        shown = f"the negative value {found:g}" if found < 0 else f"{found:g}"
         raise ValueError(
-            f"{name} has {'the negative value ' * bool(found < 0)}{found:g} at {_place(index)}, "
+            f"{name} has {shown} at {_place(index)}, "
             f"but {taker} takes values from {bounds[0]:g} to {bounds[1]:g}"
         )
 

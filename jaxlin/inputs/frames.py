@@ -31,6 +31,8 @@ class Levels(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One column of a frame, and how it is coded."""
+
     name: Any
     levels: tuple[Any, ...] | None = None
     """For a category, the levels seen in training."""
@@ -88,14 +90,14 @@ def is_frame(table: Any) -> bool:
 
 
 def frame_levels(table: Any, weights: Any) -> list[Levels]:
-    """Only rows of positive weight say which levels exist."""
+    """What each column holds. Only rows of positive weight say which levels exist."""
     if is_all_float(table):
         return list(map(Levels, table.columns))
     return [_levels(name, _series(table, name), weights) for name in table.columns]
 
 
 def merged_levels(parts: list[Any]) -> tuple[int, list[Levels]]:
-    """From the number of rows and the :func:`frame_levels` of each of several frames."""
+    """The rows and levels of several frames together, from the count and levels of each."""
     merged = {name: Levels(name, None, *declared) for name, _, *declared in parts[0][1]}
     for name, seen, declared, categorical in (each for _, columns in parts for each in columns):
         if name in merged and seen is not None:
@@ -107,8 +109,10 @@ def merged_levels(parts: list[Any]) -> tuple[int, list[Levels]]:
 
 
 def schema_of(columns: list[Levels], n: int, intercept: bool) -> tuple[Column, ...]:
-    """Each category is coded against its first level, but without an intercept the first category
-    keeps all its levels."""
+    """How to code the columns. Each category is coded against its first level.
+
+    Without an intercept, the first category keeps all its levels.
+    """
     schema, anchored = [], intercept
     for name, seen, declared, categorical in columns:
         if seen is not None and not categorical:
@@ -239,7 +243,7 @@ def _coded_sparsely(table: Any, schema: tuple[Column, ...], weights: Any) -> Any
 
 
 def _entries(table: Any, schema: tuple[Column, ...], weights: Any) -> Iterator[tuple[Any, ...]]:
-    """For each column of the frame: values, and the rows and columns of X where they go."""
+    """The values of each column of the frame, with the rows and columns of X where they go."""
     first = 0
     for column in schema:
         native = table.get_column(column.name).to_native()

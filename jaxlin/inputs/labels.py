@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import as_array, live_rows, per_row, require_finite
 from jaxlin.inputs.series import columns_of
 from jaxlin.inputs.text import require_one_spelling
@@ -58,7 +58,7 @@ class Labels(NamedTuple):
 
 
 def read_labels(name: str, given: Any, n: int) -> Labels:
-    """From any container, with one entry or one row for each of ``n`` rows."""
+    """The labels in any container that has one entry, or one row, for each of ``n`` rows."""
     if isinstance(given, Labels):
         return given
     columns = columns_of(name, given)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import SCAN_ELEMENTS, as_offset, require_finite
 from jaxlin.inputs.frames import Schema, as_table, numeric
 from jaxlin.inputs.placeholders import actual, holds_tracers, placeholder
@@ -15,9 +15,14 @@ from jaxlin.inputs.sparse import Sparse
 
 
 def linear_predictor(
-    X: Any, schema: Schema, coef: Array, intercept: Array, offset: Any = None, origin: Array = None
+    X: Any,
+    schema: Schema,
+    coef: Array,
+    intercept: Array,
+    offset: Any = None,
+    origin: Array | None = None,
 ) -> Array:
-    """In JAX if the coefficients are, or if anything is traced. Otherwise in NumPy.
+    """The etas: in JAX if the coefficients are or anything is traced, and otherwise in NumPy.
 
     With an ``origin``, the intercept is eta at that row, and not at zero.
     """

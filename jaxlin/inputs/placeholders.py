@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 
 def holds_tracers(values: Any) -> bool:
@@ -31,8 +31,8 @@ def placeholder(values: Any, entries: ArrayLike = 1.0) -> Any:
     )
 
 
-def actual(values: Any, checked: Array) -> Array:
-    """In JAX, what the checks would have returned for ``values`` in place of their placeholder."""
+def actual(values: Any, checked: Any) -> Array:
+    """What the checks would have returned for ``values`` in place of their placeholder, in JAX."""
     if not holds_tracers(values):
         return jnp.asarray(checked, float)
     values = jnp.asarray(values, float)

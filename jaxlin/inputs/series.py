@@ -49,7 +49,7 @@ class Series(NamedTuple):
         return entries
 
     def to_numbers(self) -> NDArray[Any] | None:
-        """In float64, with NaN for a null. None unless the values are real numbers."""
+        """The values in float64, with NaN for a null, or None if they are not real numbers."""
         import narwhals.stable.v2 as nw
 
         dtype = self.values.dtype

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.threads import share
+from jaxlin.core.types import Array
 
 SMALL_ENTRIES = 500_000  # a matrix with no more than these, zeros included, is taken as dense
 FULL = 0.5  # and so is one with this share stored, which takes about as much memory either way
@@ -24,7 +24,7 @@ def stored(csr: Any) -> Any:
 
 
 def as_csr(X: Any) -> Any:
-    """In float64, with no duplicates. It shares X's memory if it can, and never writes to it."""
+    """X as a float64 CSR array with no duplicates. It may share X's memory, but never writes."""
     from scipy.sparse import csr_array  # only sparse data need its import
 
     if X.ndim != 2:
@@ -39,7 +39,7 @@ def as_csr(X: Any) -> Any:
 
 
 class Sparse:
-    """It is indexed and multiplied like an array."""
+    """A CSR matrix that is indexed and multiplied like an array."""
 
     def __init__(self, csr: Any) -> None:
         self.csr, self.shape, self.size = csr, csr.shape, csr.nnz
@@ -51,18 +51,18 @@ class Sparse:
         return stored(self.csr[index])
 
     def __matmul__(self, coef: Array) -> Array:
-        def lane(first: int, stop: int) -> Array:
+        def in_thread(first: int, stop: int) -> Array:
             return self.view(slice(first, stop)) @ coef
 
-        return np.concatenate(share(lane, len(self), PRODUCT_COST * self.size))
+        return np.concatenate(share(in_thread, len(self), PRODUCT_COST * self.size))
 
     def rmatvec(self, slopes: Array) -> Array:
         """``slopes @ X``"""
 
-        def lane(first: int, stop: int) -> Array:
+        def in_thread(first: int, stop: int) -> Array:
             return self.view(slice(first, stop), transposed=True) @ slopes[..., first:stop].T
 
-        return sum(share(lane, len(self), PRODUCT_COST * self.size)).T  # type: ignore[union-attr]
+        return sum(share(in_thread, len(self), PRODUCT_COST * self.size)).T  # type: ignore[union-attr]
 
     def view(self, rows: slice, transposed: bool = False) -> Any:
         """A run of rows as a SciPy array. SciPy's own slicing would copy them."""
@@ -76,11 +76,11 @@ class Sparse:
         return view
 
     def holding(self, data: Array) -> Sparse:
-        """With other values in the same places."""
+        """A matrix with other values in the same places."""
         return Sparse(type(self.csr)((data, self.csr.indices, self.csr.indptr), self.shape))
 
     def moments(self, weights: Array | None) -> tuple[Array, Array]:
-        """Each column's weighted mean and standard deviation, which is 0 only if it is constant."""
+        """The weighted mean and standard deviation of each column. Only a constant's is 0."""
         csr, live = self.csr, np.ones(len(self)) if weights is None else 1.0 * (weights > 0)
         shares = live / len(self) if weights is None else weights / weights.sum()
         marks = self.holding(np.ones(self.size))

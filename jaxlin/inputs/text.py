@@ -54,7 +54,7 @@ def require_one_spelling(name: str, levels: Iterable[Any]) -> None:
 
 
 def _simplified(text: str) -> str:
-    """In lower case and one Unicode form, with single spaces and no invisible characters."""
+    """Text in lower case and one Unicode form, with single spaces and nothing invisible."""
     if not (text.isascii() and text.isprintable()):
         text = " ".join(unicodedata.normalize("NFKC", text).split())
         text = "".join(each for each in text if unicodedata.category(each) not in ("Cc", "Cf"))

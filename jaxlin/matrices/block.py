@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.matrices.matrix import Entries
 
 
@@ -51,7 +51,7 @@ class Block(Record):
         return self.replace(values=self.values**2).rmatvec(curvatures)
 
     def gram(self, curvatures: Array, entries: Entries | None, dtype: Any) -> PairGrams:
-        """It ignores ``entries``, since each new number of them would compile a new program.
+        """The Gram matrices of all columns, since each new number of ``entries`` would compile.
 
         The barriers make XLA lay a factor out with the rows last, which halves the time on jax
         0.12.2, instead of folding the transpose into the product.
@@ -96,7 +96,7 @@ def assembled(total: Any, entries: Entries | None) -> Array:
 
 
 def padded_columns(entries: Entries, width: int) -> tuple[Array | None, Entries]:
-    """For a trace: the columns in use, or None for all, and the entries' places among them.
+    """The columns that a trace needs, or None for all, and the entries' places among them.
 
     They are padded to a power of 4, so that few sizes are compiled.
     """

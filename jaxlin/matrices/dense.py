@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.threads import runs
+from jaxlin.core.types import Array
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.matrix import Entries, all_entries
 
@@ -85,7 +85,7 @@ class ScaledView:
 
 
 def _product(vectors: Array, matrix: Array) -> Array:
-    """As one matrix product, where ``@`` would make one for each entry of the first axis."""
+    """``vectors @ matrix`` as one product, where ``@`` would make one for each leading index."""
     if vectors.ndim <= 2:
         return vectors @ matrix
     leading = vectors.shape[:-1]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 # A column whose part outside the span of the others is below this share of its size is there only
 # by rounding. Rounding the data once leaves 1e-16; NIST's hardest regression has 1e-9.
@@ -80,9 +80,10 @@ def triangular_factor(
 
 
 def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> Dependence:
-    """From a :func:`triangular_factor` for a total weight of one, with ``diag(ridge)`` below it.
+    """The dependences that a :func:`triangular_factor` shows, with ``diag(ridge)`` below it.
 
-    With ``ones``, a constant is projected out. The ``means`` were subtracted from the columns.
+    The factor is for a total weight of one. With ``ones``, a constant is projected out. The
+    ``means`` were subtracted from the columns.
     """
     factor = factor[int(ones) :, int(ones) :]
     if ridge.any() or not len(factor):
@@ -95,13 +96,16 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
 
 
 def dependence_in_gram(gram: Array) -> Dependence:
-    """For columns of variance 1 or 0. It cannot tell dependent from dependent to six digits."""
+    """The dependences among columns of variance 1 or 0, from their Gram matrix.
+
+    It takes columns that agree to six digits for dependent.
+    """
     r, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
     return _split(np.triu(r[:rank]), pivots - 1, np.ones(len(gram)))
 
 
 def _split(r: Array, pivots: NDArray[np.intp], size: Array) -> Dependence:
-    """From a row of a pivoted factor for each column that is kept."""
+    """The kept and the dropped columns, from a pivoted factor with a row for each that is kept."""
     rank = len(r)
     kept, dropped = pivots[:rank], pivots[rank:]
     combination = scipy.linalg.solve_triangular(r[:, :rank], r[:, rank:])

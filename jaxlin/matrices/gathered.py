@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array
 from jaxlin.core.threads import share
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import require_finite
 from jaxlin.matrices.dense import DenseColumns
 from jaxlin.matrices.moments import exact_moments, robust_centre

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 
 
 class Entries(NamedTuple):
@@ -39,7 +39,7 @@ class Matrix(Protocol):
 
 
 class HostMatrix(Protocol):
-    """All the rows of a design that NumPy or SciPy multiplies by."""
+    """A whole design that NumPy or SciPy multiplies by, one block of rows at a time."""
 
     def __len__(self) -> int: ...
 

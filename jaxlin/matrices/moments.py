@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
+from jaxlin.core.types import Array
 
 RARE_ROWS = 3
 
@@ -16,6 +17,8 @@ SAFE_SPREAD = 1e140  # beyond this, or below its inverse, squares leave the rang
 
 
 class Moments(NamedTuple):
+    """The mean and the standard deviation of each column."""
+
     mean: Array
     sd: Array
     rare: Array | None = None
@@ -28,7 +31,7 @@ class Moments(NamedTuple):
 
 
 def exact_moments(X: NDArray[Any], index: Any, weights: NDArray[Any] | None) -> Moments:
-    """Over the rows ``index``, in NumPy."""
+    """The moments over the rows ``index``, in NumPy."""
     X = X[index]
     share = (
         np.full(len(X), 1 / len(X)) if weights is None else weights[index] / weights[index].sum()
@@ -65,7 +68,7 @@ def rare_columns(sample: NDArray[Any], sd: Array) -> Array:
 
 
 def traced_moments(X: Array, weights: Array) -> Moments:
-    """In JAX, and differentiable. Rows that are not finite must have a weight of zero."""
+    """The moments in JAX, with derivatives. Rows that are not finite must have no weight."""
     share = weights / weights.sum()
     origin = X[share.argmax()][None]  # makes a constant column exactly zero
     deviations = jnp.where((weights > 0)[:, None] | jnp.isfinite(X**2), X - origin, 0.0)

@@ -8,7 +8,8 @@ import scipy.linalg
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from jaxlin.core.control import EPSILON, Array
+from jaxlin.core.control import EPSILON
+from jaxlin.core.types import Array
 
 PANEL_ELEMENTS = 2**20
 # The products of rows square their condition number. Above this reciprocal one, enough digits
@@ -57,7 +58,7 @@ class RowSpace:
             yield columns, panel
 
     def _factorise(self) -> None:
-        """With the largest columns of A first, pivoted QR is accurate whatever their units."""
+        """Form Q by pivoted QR, which with the largest columns first is accurate in any units."""
         A = np.hstack([panel for _, panel in self._panels()])
         sizes = abs(A).max(axis=0)
         order = np.argsort(-sizes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import live_rows
 from jaxlin.matrices.matrix import HostBlock
 
@@ -16,13 +16,11 @@ class Selected:
     n: int
 
     def __init__(self, p: int, weights: Array | None, intercept: bool, ones: bool) -> None:
-        """With ``ones`` there is a column p even without an intercept, but no centring."""
+        """``ones`` asks for a column p even without an intercept, and so without centring."""
         self.p, self.intercept, self.rows = p, intercept, live_rows(weights)
         self.weights = None if weights is None else weights[self.rows]
-        self.centre, self.scale = (
-            np.zeros(p + (intercept or ones)),
-            np.ones(p + (intercept or ones)),
-        )
+        self.centre = np.zeros(p + (intercept or ones))
+        self.scale = np.ones(p + (intercept or ones))
         """Known for the columns that have been held."""
         self.held = np.zeros(0, np.intp)
 
@@ -42,9 +40,9 @@ class Selected:
         if self.intercept:  # centring the slopes is centring the columns
             weights = np.ones(slopes.shape[1]) if self.weights is None else self.weights
             slopes = slopes - np.outer(slopes.sum(axis=1) / weights.sum(), weights)
-        pulled = np.zeros((len(slopes), len(self.scale)))
-        self._rmatvec_raw(slopes, pulled[:, : self.p])
-        return pulled
+        products = np.zeros((len(slopes), len(self.scale)))
+        self._rmatvec_raw(slopes, products[:, : self.p])
+        return products
 
     def _rmatvec_raw(self, slopes: Array, out: Array) -> None:
         raise NotImplementedError

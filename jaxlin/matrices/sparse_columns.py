@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.inputs.sparse import PRODUCT_COST, Sparse
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.matrix import Entries, all_entries

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.selected import Selected

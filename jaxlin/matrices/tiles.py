@@ -16,8 +16,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from jaxlin.core.buffers import ALIGNMENT, address, aligned
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, Count
 from jaxlin.matrices.block import Block
 
 SLACK = 16  # elements by which a view can start early: 64 bytes of float32
@@ -50,7 +50,7 @@ class Tile(Record):
     """Rows of X: flat if row-major, of shape (columns, rows) if column-major, or as they are."""
 
     values: Array
-    shift: Array
+    shift: Count
     """How many elements come before the first row."""
     rows: int = static()
     columns: int = static()

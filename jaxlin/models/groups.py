@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.naming import Columns, Names, split_names
+from jaxlin.core.types import Array
 
 
 class Grouping(NamedTuple):
+    """The groups of a group penalty, as the user gave them."""
+
     numbers: tuple[int, ...] | None
     """The group of each column, or -1 for none. None makes each column a group."""
     complete: bool = True
@@ -19,7 +21,7 @@ class Grouping(NamedTuple):
     """What the user calls each group."""
 
     def on_columns(self, columns: Columns) -> Grouping:
-        """With any names replaced by the columns that they stand for."""
+        """The grouping with any names replaced by the columns that they stand for."""
         if self.names is None or self.numbers is None:
             return self
         found = columns.match("groups", self.names, complete=self.complete)
@@ -49,7 +51,7 @@ class Grouping(NamedTuple):
 
 
 def read_groups(groups: Any) -> Grouping:
-    """From a label for each column, or from lists of columns. Either may come with names."""
+    """The grouping from a label for each column, or from lists of columns, perhaps by name."""
     if groups is None:
         return Grouping(None)
     if isinstance(groups, str | set) or not hasattr(groups, "__len__") or not len(groups):

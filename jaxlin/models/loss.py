@@ -8,9 +8,9 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from jaxlin.core.arguments import brief, count
-from jaxlin.core.control import Array
 from jaxlin.core.pickling import reduced
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import JaxArray, Scalar
 from jaxlin.models.params import Params
 
 Outputs = int | Callable[[int], int] | None
@@ -19,24 +19,26 @@ Likelihood = bool | Literal["scaled"]
 
 
 class Loss(Record):
-    """Made by :func:`loss`. Call it as ``loss(eta, y)``; add a penalty to it with ``+``."""
+    """A declared loss, from :func:`loss`. Call it as ``loss(eta, y)``, and add a penalty with
+    ``+``.
+    """
 
-    function: Callable[..., Array] = static()
+    function: Callable[..., JaxArray] = static()
     name: str = static()
     outputs: Outputs = static(default=None)
     labels: Labels = static(default=None)
-    mean: Callable[..., Array] | None = static(default=None)
+    mean: Callable[..., JaxArray] | None = static(default=None)
     support: tuple[float, float] | None = static(default=None)
     params: Params | Callable[[int], Any] | None = static(default=None)
     likelihood: Likelihood = static(default=False)
-    settings: tuple[Array, ...] = ()
+    settings: tuple[Scalar, ...] = ()
     """Further arguments of the function. They are inputs, so changing them compiles nothing."""
     pure: bool = static(default=False)
     """Whether the function reads nothing but its arguments, and so needs no fresh trace."""
     regular: bool = static(default=False)
     """Whether it is known to be smooth and convex, and so needs no probing."""
 
-    def __call__(self, eta: Array, y: Array, *params: Any) -> Array:
+    def __call__(self, eta: JaxArray, y: JaxArray, *params: Any) -> Any:
         return self.function(eta, y, *params, *self.settings)
 
     __reduce_ex__ = reduced
@@ -47,16 +49,16 @@ class Loss(Record):
 
 
 @overload
-def loss(fn: Callable[..., Array], **options: Any) -> Loss: ...
+def loss(fn: Callable[..., JaxArray], **options: Any) -> Loss: ...
 @overload
-def loss(**options: Any) -> Callable[[Callable[..., Array]], Loss]: ...
+def loss(**options: Any) -> Callable[[Callable[..., JaxArray]], Loss]: ...
 def loss(  # type: ignore[misc]
-    fn: Callable[..., Array] | None = None,
+    fn: Callable[..., JaxArray] | None = None,
     *,
     outputs: Outputs = None,
     params: Any = None,
     labels: Labels = None,
-    mean: Callable[..., Array] | None = None,
+    mean: Callable[..., JaxArray] | None = None,
     support: tuple[float, float] | None = None,
     likelihood: Likelihood = False,
 ) -> Any:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jaxlin.core.arguments import setting
-from jaxlin.core.control import Array
 from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array, JaxArray
 from jaxlin.models.loss import Loss, loss
 from jaxlin.models.terms import L1, L2, Bounds, Custom, Term
 
@@ -37,12 +37,12 @@ class Penalty(Record):
         return " + ".join(map(repr, self.terms))
 
     @property
-    def function(self) -> Callable[[Any], Array] | None:
+    def function(self) -> Callable[[Any], JaxArray] | None:
         """What :func:`penalty` was given, if that made it."""
         return next((term.function for term in self.of(Custom)), None)
 
     def on_columns(self, columns: Columns) -> Penalty:
-        """With what was given by name put in the order of the columns."""
+        """The penalty with what was given by name put in the order of the columns."""
         return Penalty(tuple(term.on_columns(columns) for term in self.terms))
 
     def of[T: Term](self, kind: type[T]) -> list[T]:

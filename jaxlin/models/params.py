@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
+from jaxlin.core.types import Array
 
 
 class Param(NamedTuple):
@@ -17,7 +18,7 @@ class Param(NamedTuple):
     shape: tuple[int, ...]
     kind: str
 
-    def free(self, value: Array) -> Array:
+    def free(self, value: Any) -> Array:
         xp = namespace(value)
         value = xp.ravel(value)
         if self.kind == "increasing":
@@ -39,7 +40,7 @@ def _param(start: Any, kind: str) -> Param:
 
 
 def positive(start: ArrayLike = 1.0) -> Param:
-    """For ``params``: a number or array that stays above zero, learned as its logarithm."""
+    """Declare a parameter that stays above zero, and is learned as its logarithm."""
     param = _param(start, "positive")
     if min(param.start) <= 0:
         raise ValueError(f"a positive parameter must start above 0, not at {start!r}")
@@ -47,7 +48,7 @@ def positive(start: ArrayLike = 1.0) -> Param:
 
 
 def increasing(start: ArrayLike) -> Param:
-    """For ``params``: a vector that stays in order, learned by the logarithms of its gaps."""
+    """Declare a vector of parameters that stays in order, and is learned by its log gaps."""
     param = _param(start, "increasing")
     if len(param.shape) != 1 or (np.diff(param.start) <= 0).any():
         raise ValueError(f"an increasing parameter must start as a rising vector, not {start!r}")

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlin.core.arguments import nan_unless, setting
-from jaxlin.core.control import Array, is_traced, namespace, tiny
+from jaxlin.core.control import is_traced, namespace, tiny
 from jaxlin.core.naming import Names, split_names
+from jaxlin.core.types import Array, JaxArray, Scalar
 from jaxlin.models.groups import read_groups
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import L1, L2, Bounds, ByName, Custom, GroupL1, Tikhonov
@@ -19,7 +20,7 @@ PerColumn = ArrayLike | Mapping[Any, Any] | None
 """In the order of the columns, or as a dict or Series by name."""
 
 
-def _strength(lam: float, factors: PerColumn, each: str = "column") -> Array:
+def _strength(lam: float, factors: PerColumn, each: str = "column") -> Scalar | ByName:
     lam = setting("lam", lam)
     if factors is None:
         return lam
@@ -122,7 +123,7 @@ def tikhonov(P: Any) -> Penalty:
 
 
 def penalty(
-    fn: Callable[[Any], Array] | None = None, prox: Callable[[Any, Array], Any] | None = None
+    fn: Callable[[Any], JaxArray] | None = None, prox: Callable[[Any, Any], Any] | None = None
 ) -> Any:
     """Declare the penalty ``fn(w)``, written with ``jax.numpy``. Also a decorator.
 

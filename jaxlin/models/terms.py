@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jaxlin.core.arguments import brief
-from jaxlin.core.control import Array
 from jaxlin.core.naming import Columns, Names
 from jaxlin.core.pickling import reduced
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, JaxArray
 from jaxlin.models.groups import Grouping
 
 
@@ -39,7 +39,7 @@ def _brief(values: Any) -> str:
 class Term(Record):
     """One term of a penalty. Its strength is a scalar, or one number a column or a group."""
 
-    strength: Array
+    strength: Any
     name: ClassVar[str]
 
     @property
@@ -47,7 +47,7 @@ class Term(Record):
         return False
 
     def on_columns(self, columns: Columns) -> Self:
-        """With what was given by name put in the order of the columns."""
+        """The term with what was given by name put in the order of the columns."""
         return self.replace(strength=_matched("factors", self.strength, columns))
 
     def __repr__(self) -> str:
@@ -55,10 +55,14 @@ class Term(Record):
 
 
 class L1(Term):
+    """``sum(strength * abs(w))``"""
+
     name = "l1"
 
 
 class L2(Term):
+    """``sum(strength * w**2)``"""
+
     name = "l2"
 
     @property
@@ -67,6 +71,8 @@ class L2(Term):
 
 
 class GroupL1(Term):
+    """``sum over groups of strength * norm(w[group])``"""
+
     grouping: Grouping = static()
     name = "group_l1"
 
@@ -79,8 +85,8 @@ class GroupL1(Term):
 class Bounds(Term):
     """Zero within a box and infinite outside it, whatever the strength."""
 
-    lower: Array
-    upper: Array
+    lower: Any
+    upper: Any
     name = "bounds"
 
     def on_columns(self, columns: Columns) -> Self:
@@ -92,6 +98,8 @@ class Bounds(Term):
 
 
 class Tikhonov(Term):
+    """``strength * w @ matrix @ w``"""
+
     matrix: Array
     names: Names | None = static(default=None)
     """Of the matrix's rows and columns, if it was a data frame."""
@@ -112,8 +120,10 @@ class Tikhonov(Term):
 
 
 class Custom(Term):
-    function: Callable[[Any], Array] = static()
-    prox: Callable[[Any, Array], Any] | None = static()
+    """A user's function of the coefficients, with its prox if it is not smooth."""
+
+    function: Callable[[Any], JaxArray] = static()
+    prox: Callable[[Any, Any], Any] | None = static()
 
     @property
     def smooth(self) -> bool:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlin.core.compiled import call
-from jaxlin.core.control import Array, loosened, namespace, tiny
+from jaxlin.core.control import loosened, namespace, tiny
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.data.base import Batch
 from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.nonsmooth import Nonsmooth
@@ -25,11 +26,11 @@ class Point(NamedTuple):
     """Parameters, with the value and gradient of the objective's smooth part there."""
 
     x: Array
-    value: Array
+    value: Scalar
     gradient: Array
 
     @property
-    def finite(self) -> Array:
+    def finite(self) -> Flag:
         """A gradient too large to square is as useless as an infinite one."""
         return namespace(self.x).isfinite(self.value + self.gradient @ self.gradient)
 
@@ -97,7 +98,7 @@ class Objective(Record):
         return None
 
     def has_vanished(self, point: Point) -> bool:
-        """On the host, whether it has fallen to zero along a curve that leads to infinity."""
+        """Whether it has fallen to zero along a curve to infinity. It runs on the host."""
         return False
 
     def solving(self, function: Callable[..., Array], *args: Any) -> Array:
@@ -105,7 +106,7 @@ class Objective(Record):
         return call(function, self, *args) if self.traceable else function(self, *args)
 
     @property
-    def greatest_spread(self) -> Array:
+    def greatest_spread(self) -> Scalar:
         """A generous bound on how far the data scatter, in the units of the parameters."""
         return np.inf
 
@@ -133,7 +134,7 @@ class Objective(Record):
         raise NotImplementedError
 
     def over(self, batch: Batch | None) -> Objective:
-        """With only these rows, good for :meth:`evaluate`. With none, it can enter a program."""
+        """The objective of one batch alone. With None, it has no rows and can enter a program."""
         raise NotImplementedError
 
     def unravel(self, x: Array) -> Any:
@@ -141,32 +142,32 @@ class Objective(Record):
         return x
 
     def judged_at(self, point: Point) -> tuple[Objective, Point]:
-        """The same objective and point, in the coordinates where optimality is measured."""
+        """This objective and ``point``, in the coordinates where optimality is measured."""
         return self, point
 
     def from_judged(self, x: Array) -> Array:
-        """Its own parameters, from those of :meth:`judged_at`."""
+        """This objective's parameters, from those of :meth:`judged_at`."""
         return x
 
-    def penalty(self, x: Array) -> Array:
+    def penalty(self, x: Array) -> Scalar:
         """The value of the whole penalty, smooth or not."""
         return sum(term(x) for term in (self.smooth, self.nonsmooth) if term is not None)
 
-    def total(self, point: Point) -> Array:
+    def total(self, point: Point) -> Scalar:
         return point.value if self.nonsmooth is None else point.value + self.nonsmooth(point.x)
 
-    def kink_change(self, old: Array, new: Array) -> Array:
+    def kink_change(self, old: Array, new: Array) -> Scalar:
         """How much the nonsmooth penalty changes between two points."""
         return 0.0 if self.nonsmooth is None else self.nonsmooth.change(old, new)
 
-    def resists(self, direction: Array) -> Array:
+    def resists(self, direction: Array) -> Flag:
         """Whether the penalty grows without bound along ``direction``."""
         smooth, kinks = self.smooth, self.nonsmooth
         grows = np.False_ if smooth is None else smooth(2 * direction) > smooth(direction)
         return grows if kinks is None else grows | kinks.resists(direction)
 
     def active(self, values: Array) -> Array:
-        """With zeros for any parameters that are held, and so must not be moved."""
+        """``values`` with zeros for any parameters that are held, and so must not be moved."""
         return values
 
     def feasible(self, x: Array) -> Array:

@@ -18,8 +18,8 @@ import numpy as np
 
 from jaxlin.autodiff.by_row import curvatures_at, each_row, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch
 from jaxlin.matrices.block import Block
 from jaxlin.matrices.matrix import Entries
@@ -35,12 +35,12 @@ def etas(theta: Array, batch: Batch) -> Array:
 
 
 def slopes(loss: RowLoss, theta: Array, batch: Batch) -> Array:
-    """Each row's, weighted."""
+    """The weighted slope of each row's loss in its eta."""
     return batch.weigh(slopes_at(loss, etas(theta, batch), batch.observed.y)[1])
 
 
 def curvatures(loss: RowLoss, theta: Array, batch: Batch) -> Array:
-    """Each row's, weighted, in the shape (outputs, outputs, rows)."""
+    """The weighted curvature of each row's loss, in the shape (outputs, outputs, rows)."""
     if batch.curvature is not None:
         return batch.curvature
     curvature = batch.weigh(curvatures_at(loss, etas(theta, batch), batch.observed.y))

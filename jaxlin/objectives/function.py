@@ -9,15 +9,16 @@ import numpy as np
 
 from jaxlin.autodiff.staging import Staged
 from jaxlin.core.compiled import call
-from jaxlin.core.control import Array, loosened, namespace
+from jaxlin.core.control import loosened, namespace
 from jaxlin.core.naming import Columns
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Objective, Point
 
 HESSIAN_BATCH = 64  # columns found together, which bounds memory at that many gradients'
 PROBES = 4
 UNDERFLOW = 500
-START_SHARE = 1e-3  # a minimiser at exactly zero has no size, so the start lends it one
+START_SHARE = 1e-3  # a minimiser at exactly zero has no size, so it takes one from the start
 
 
 class PytreeLayout(Record):
@@ -28,7 +29,7 @@ class PytreeLayout(Record):
 
     @property
     def columns(self) -> Columns:
-        """Each entry is named by the keys of the dicts that hold it, the innermost first."""
+        """The names of the entries: the keys of the dicts that hold each, innermost first."""
         sizes = [math.prod(shape) for shape in self.shapes]
         leaves = jax.tree.leaves_with_path(self.structure.unflatten(sizes))
         keys = [
@@ -49,6 +50,8 @@ class PytreeLayout(Record):
 
 
 class FunctionObjective(Objective):
+    """A user's function of a flat vector, plus a penalty."""
+
     function: Staged
     """Gives the value and the gradient at a flat vector."""
     start: Array
@@ -61,8 +64,8 @@ class FunctionObjective(Objective):
     def _evaluate(self, x: Array) -> Point:
         value, gradient = self.function(x)
         if self.smooth is not None:
-            penalty, pull = self.smooth.value_and_gradient(x)
-            value, gradient = value + penalty, gradient + pull
+            penalty, slope = self.smooth.value_and_gradient(x)
+            value, gradient = value + penalty, gradient + slope
         return Point(x, value, gradient)
 
     def hessian_times(self, x: Array, direction: Array) -> Array:

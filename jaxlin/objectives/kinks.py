@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.core.control import EPSILON, TINY, Array, loosened, namespace, tiny
+from jaxlin.core.control import EPSILON, TINY, loosened, namespace, tiny
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 
@@ -18,7 +19,7 @@ class Groups(NamedTuple):
     stretch: Array
 
     def sums(self, values: Array) -> Array:
-        """For each parameter, the sum over its group."""
+        """The sum over each parameter's group."""
         if namespace(values) is not np:
             return jax.ops.segment_sum(values, self.number, len(values))[self.number]
         if values.ndim > 1:
@@ -176,20 +177,19 @@ class Kinks(Nonsmooth):
         lower, upper = self.box or (-np.inf, np.inf)
         return (self.strength == 0) & (lower == -np.inf) & (upper == np.inf)
 
-    def kkt_ratio(self, gradient: Array, lam: Array = 1.0) -> Array:
+    def kkt_ratio(self, gradient: Array, lam: Scalar = 1.0) -> Array:
         """Above 1 where ``gradient`` moves a parameter, or its group, from zero against ``lam``
         times the penalty. It runs on the host."""
-        pull = abs(gradient)
-        pull *= 1 / lam
+        slope = abs(gradient) * (1 / lam)
         if self.box is not None:
             lower, upper = self.box
-            pull = pull * np.where(
+            slope = slope * np.where(
                 gradient > 0, lower < upper.clip(max=0), upper > lower.clip(min=0)
             )
-        kkt_ratio = pull / (self.strength + TINY)
+        kkt_ratio = slope / (self.strength + TINY)
         if (groups := self.groups) is None:
             return kkt_ratio
-        together = groups.kkt_ratio(np.maximum(pull - self.strength, 0))
+        together = groups.kkt_ratio(np.maximum(slope - self.strength, 0))
         return np.where(groups.strength > 0, together, kkt_ratio)
 
     def feasible(self, x: Array) -> Array:
@@ -203,7 +203,7 @@ class Kinks(Nonsmooth):
             x = namespace(x).where(near, bound, x)
         return x
 
-    def resists(self, direction: Array) -> Array:
+    def resists(self, direction: Array) -> Flag:
         lower, upper = self.box or (-np.inf, np.inf)
         walled = (direction > 0) & (upper < np.inf) | (direction < 0) & (lower > -np.inf)
         return (self(direction) > 0) | walled.any()
@@ -211,7 +211,7 @@ class Kinks(Nonsmooth):
     def zeroed(self) -> Array:
         return self.total_strength > 0
 
-    def times(self, lam: Array) -> Kinks:
+    def times(self, lam: Scalar) -> Kinks:
         groups = self.groups and self.groups._replace(strength=lam * self.groups.strength)
         return Kinks(lam * self.strength, self.box, groups)
 

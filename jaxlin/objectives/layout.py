@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.matrices.matrix import Entries, all_entries
 
 
@@ -47,7 +47,7 @@ class Layout(Record):
         return (self.entries or all_entries(self.outputs, self.width)).column
 
     def table(self, x: Array) -> Array:
-        """Of shape ``(*shape, width)``, or ``(*shape, fits, width)`` for several vectors."""
+        """The table of ``x``: ``(*shape, width)``, or ``(*shape, fits, width)`` for several."""
         fits = x.shape[:-1]
         if self.entries is None:
             table = x.reshape(*fits, *self.shape, self.width)

@@ -14,8 +14,9 @@ from jax.tree_util import Partial
 
 from jaxlin.autodiff.corners import Corners
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import TINY, Array, namespace
+from jaxlin.core.control import TINY, namespace
 from jaxlin.core.record import static
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.data.base import Batch, Data
 from jaxlin.data.tiled import Chunk, Whole
 from jaxlin.matrices.block import assembled, padded_columns
@@ -77,12 +78,12 @@ class LinearObjective(Objective):
         return Point(x, value, self.active(gradient))
 
     def loss_and_gradient(self, x: Array) -> tuple[Array, Array]:
-        """Without the penalty, at one point or at each row of ``x``."""
+        """The loss alone and its gradient, at one point or at each row of ``x``."""
         value, gradient = self.loss_and_table(x)
         return value, self.layout.flat(gradient)
 
     def loss_and_table(self, x: Array) -> tuple[Array, Array]:
-        """The same, with the gradient in every entry of the layout's table."""
+        """The loss alone, and its gradient in every entry of the layout's table."""
         if x.ndim > 1 and self.rows.is_fused and len(x) % FUSED_FITS:
             value, gradient = self.loss_and_table(
                 np.pad(x, ((0, -len(x) % FUSED_FITS), (0, 0)), "edge")
@@ -106,7 +107,7 @@ class LinearObjective(Objective):
         return hessian + xp.diag(self.idle * abs(hessian.diagonal()).max())
 
     def loss_hessian(self, x: Array, dtype: Any = float, unit: float | None = None) -> Array:
-        """Without the penalty, and in multiples of ``unit``."""
+        """The Hessian of the loss alone, in multiples of ``unit``."""
         layout = self.layout
         entries, columns = layout.entries, None
         if self.rows.is_fused and entries is not None:
@@ -137,7 +138,7 @@ class LinearObjective(Objective):
         return self.boost * self.layout.flat(self.rows.sum(bound, numbers=self.layout.outputs))
 
     def at(self, lam: float) -> LinearObjective:
-        """With the penalty multiplied by ``lam``."""
+        """The objective with its penalty multiplied by ``lam``."""
         return self.replace(**Parts(self.smooth, self.nonsmooth).times(lam)._asdict())
 
     # Parameters that the objective does not decide.
@@ -181,7 +182,7 @@ class LinearObjective(Objective):
         return namespace(sizes).where(self._is_learned, 1.0, sizes) if self.learned else sizes
 
     def error_scales(self, x: Array) -> Array:
-        """For each parameter, the size of the user's largest coefficient in that one's units.
+        """The size of the user's largest coefficient, in the units of each parameter.
 
         A column in tiny units has a large coefficient even if it barely matters. No scale is below
         a thousandth of the largest parameter, and that is also the intercept's.
@@ -191,7 +192,7 @@ class LinearObjective(Objective):
         own = (magnitudes / scale).max(axis=-1, keepdims=True) * scale
         return np.where(layout.spread(layout.is_slope), np.maximum(own, 1e-3 * largest), largest)
 
-    def is_precise(self, x: Array, error: Array) -> bool:
+    def is_precise(self, x: Array, error: Array) -> Flag | bool:
         """Whether ``error`` is within what is promised of the coefficients in the user's units."""
         slopes = abs(self.centred(error)) * self.layout.spread(self.layout.is_slope)
         return (
@@ -202,7 +203,7 @@ class LinearObjective(Objective):
         return abs(x) + self.sizes[0]
 
     @property
-    def greatest_spread(self) -> Array:
+    def greatest_spread(self) -> Scalar:
         return 1e3 * (1 + self.sizes[1])  # eta has the units of y, or none
 
     # Parts of the rows.

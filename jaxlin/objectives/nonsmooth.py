@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array, Flag, Scalar
 
 
 class Nonsmooth(Record):
@@ -33,7 +33,7 @@ class Nonsmooth(Record):
         """The nearest point that meets any constraints."""
         raise NotImplementedError
 
-    def resists(self, direction: Array) -> Array:
+    def resists(self, direction: Array) -> Flag:
         """Whether it grows without bound along ``direction``."""
         raise NotImplementedError
 
@@ -50,7 +50,7 @@ class Nonsmooth(Record):
         """Marks the parameters that it would leave centred over the outputs."""
         raise NotImplementedError
 
-    def times(self, lam: Array) -> Self:
+    def times(self, lam: Scalar) -> Self:
         raise NotImplementedError
 
     def rescaled(self, scale: Array) -> Self:

@@ -10,9 +10,10 @@ import numpy as np
 from jaxlin.autodiff.row_loss import explained_tracing, stage_function
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.core.arguments import nan_unless
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import static
+from jaxlin.core.types import Array, Scalar
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import L1, L2, Bounds, Custom, GroupL1, Term, Tikhonov
 from jaxlin.objectives.kinks import Groups, Kinks
@@ -23,6 +24,8 @@ from jaxlin.objectives.users_prox import UsersProx
 
 
 class Parts(NamedTuple):
+    """A penalty as a smooth function plus one that has a prox. Either may be missing."""
+
     smooth: SmoothPenalty | None
     nonsmooth: Nonsmooth | None
 
@@ -62,7 +65,7 @@ class _Snapshot(Custom):
 def staged_penalty(
     penalty: Penalty, shape: Shape, unravel: Callable[..., Any] | None = None, traced: bool = False
 ) -> Penalty:
-    """With a snapshot of each of the user's functions.
+    """The penalty with each of the user's functions replaced by a snapshot.
 
     ``unravel`` turns flat parameters into what such a function takes, if that is not ``coef``.
     """
@@ -82,13 +85,13 @@ def staged_penalty(
     return Penalty(tuple(map(staged, penalty.terms)))
 
 
-def penalty_parts(penalty: Penalty, shape: Shape, units: Array = 1.0) -> Parts:
+def penalty_parts(penalty: Penalty, shape: Shape, units: Scalar = 1.0) -> Parts:
     """The penalty on ``coef * units``, as a function of ``coef``. Bounds are on ``coef`` itself."""
     penalty = staged_penalty(penalty, shape)
     return Parts(_smooth(penalty, shape, units), _nonsmooth(penalty, shape, units))
 
 
-def _smooth(penalty: Penalty, shape: Shape, units: Array) -> SmoothPenalty | None:
+def _smooth(penalty: Penalty, shape: Shape, units: Scalar) -> SmoothPenalty | None:
     if not any(term.smooth for term in penalty.terms):
         return None
     p, width, matrix = shape.p, shape.width, None
@@ -106,7 +109,7 @@ def _smooth(penalty: Penalty, shape: Shape, units: Array) -> SmoothPenalty | Non
     return SmoothPenalty(ridge, CoupledTerms(width, matrix, users, stretch))
 
 
-def _nonsmooth(penalty: Penalty, shape: Shape, units: Array) -> Nonsmooth | None:
+def _nonsmooth(penalty: Penalty, shape: Shape, units: Scalar) -> Nonsmooth | None:
     kinked = penalty.nonsmooth
     if not kinked.terms:
         return None
@@ -147,7 +150,7 @@ def _box(kinked: Penalty, shape: Shape) -> tuple[Array, Array]:
     return shape.spread(lower, -np.inf), shape.spread(upper, np.inf)
 
 
-def _groups(kinked: Penalty, shape: Shape, units: Array) -> Groups:
+def _groups(kinked: Penalty, shape: Shape, units: Scalar) -> Groups:
     """A group is numbered by its first column, and a parameter in no group by its own."""
     number, strength, taken = np.arange(shape.p), np.zeros(shape.p), np.zeros(shape.p, bool)
     for term in kinked.of(GroupL1):

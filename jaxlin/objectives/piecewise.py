@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.autodiff.by_row import curvatures_at, slopes_at
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
+from jaxlin.core.types import Array, Scalar
 from jaxlin.data.on_host import HostRows
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import LinearObjective
@@ -18,13 +19,17 @@ WALL = 100  # a bound is a hinge this many times steeper than all the rows toget
 
 
 class Smooth(NamedTuple):
-    value: Array
+    """What the interior-point method needs of the objective at a point."""
+
+    value: Scalar
     """Of the whole objective."""
     slopes: Array
     """Of its smooth part, along each line."""
 
 
 class Piecewise:
+    """An objective with kinks, as a smooth function of its lines plus a hinge for each kink."""
+
     def __init__(self, objective: LinearObjective, x: Array) -> None:
         corners, kinks, rows = objective.corners, objective.nonsmooth, objective.rows
         assert corners is not None and isinstance(kinks, Kinks) and isinstance(rows, HostRows)
@@ -42,9 +47,9 @@ class Piecewise:
         wall = np.full(len(x), WALL * (abs(slopes).sum() + self._jump.sum()))
         strength, (lower, upper) = np.minimum(kinks.strength, wall), kinks.box or (np.inf, np.inf)
         places = np.concatenate(np.broadcast_arrays(0 * wall, lower, upper))
-        jumps = np.concatenate([2 * strength, 3 * wall, 3 * wall]) * np.isfinite(places)
+        jumps = np.where(np.isfinite(places), np.concatenate([2 * strength, 3 * wall, 3 * wall]), 0)
         own = np.flatnonzero(jumps)
-        self._left = -strength - 3 * wall * np.isfinite(lower)
+        self._left = -strength - np.where(np.isfinite(lower), 3 * wall, 0)
         self.line = np.append(corners.row, self.rows + own % len(x))
         shift = 0.0 if offset is None else offset[corners.row]
         self.place = np.append(corners.place - shift, places[own])
@@ -94,12 +99,12 @@ class Piecewise:
         return Smooth(value, np.append(slopes, gradient + self._left))
 
     def curvatures(self, lines: Array) -> Array:
-        """Of the smooth part of each row. Any that is negative is left out."""
+        """The curvature of the smooth part of each row's loss, or 0 where it is negative."""
         eta, objective = self._clear_of_kinks(lines)[0], self.objective
         return self._all.weigh(curvatures_at(objective.loss, eta, self._y)).clip(0)
 
     def hessian(self, curvatures: Array, x: Array) -> Array:
-        """From a curvature along each line, with the smooth penalty's added."""
+        """The Hessian for a curvature along each line, plus that of the smooth penalty."""
         rows = self._data.replace(curvature=curvatures[None, None, : self.rows])
         hessian = self.objective.replace(rows=rows).loss_hessian(x)
         np.einsum("ii->i", hessian)[:] += curvatures[self.rows :] + TINY

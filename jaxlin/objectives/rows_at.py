@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.linear import LinearObjective
@@ -18,7 +18,7 @@ class RowsAt:
     """Some rows on the host. Each array has an entry for each of them on its last axis."""
 
     def __init__(self, objective: LinearObjective, x: Array, rows: HostRows | None = None) -> None:
-        """By default they are all of the objective's rows, which then have to be in memory."""
+        """Without ``rows`` it takes all of the objective's, which then have to be in memory."""
         own = objective.rows if rows is None else rows
         assert isinstance(own, HostRows)
         self.objective, self.x, self.rows, self.y = objective, x, own, own.observed.y
@@ -37,18 +37,18 @@ class RowsAt:
 
     @functools.cached_property
     def eta(self) -> Array:
-        """Of shape (outputs, rows)."""
+        """The linear predictor, of shape (outputs, rows)."""
         return np.atleast_2d(self.rows.joined(functools.partial(chain_rule.etas, self._theta)))
 
     @functools.cached_property
     def slopes(self) -> Array:
-        """Weighted, and of shape (outputs, rows)."""
+        """The weighted slopes in eta, of shape (outputs, rows)."""
         kernel = functools.partial(chain_rule.slopes, self._loss, self._theta)
         return np.atleast_2d(self.rows.joined(kernel))
 
     @functools.cached_property
     def curvatures(self) -> Array:
-        """Weighted, and of shape (outputs, outputs, rows)."""
+        """The weighted curvatures in eta, of shape (outputs, outputs, rows)."""
         return self.rows.joined(functools.partial(chain_rule.curvatures, self._loss, self._theta))
 
     @functools.cached_property
@@ -68,6 +68,6 @@ def sum_over_rows(objective: LinearObjective, x: Array, function: Callable[[Rows
 
 
 def rows_in_a_part(objective: LinearObjective) -> int:
-    """So many can each have a number for every output and parameter."""
+    """How many rows can each have a number for every output and parameter at once."""
     layout = objective.layout
     return max(64, PANEL_ELEMENTS // (layout.outputs * layout.size + 1))

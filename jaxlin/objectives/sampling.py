@@ -9,6 +9,8 @@ ITERATION_ELEMENTS = 2e6  # the host's work in an iteration takes as long as a p
 
 
 class SamplingPlan(NamedTuple):
+    """The sizes of the samples that are fitted first, and of the one that gives the Hessian."""
+
     warm_up: list[int]
     hessian_rows: int
 
@@ -16,11 +18,9 @@ class SamplingPlan(NamedTuple):
 def plan_samples(objective: LinearObjective) -> SamplingPlan:
     """A Hessian from m rows cuts the error by about sqrt(parameters / m) with each pass."""
     n, at_hand, width = len(objective.rows), objective.rows.at_hand, objective.layout.width
-    outputs, size, unevenness = (
-        objective.layout.outputs,
-        objective.layout.size,
-        objective.unevenness,
-    )
+    outputs = objective.layout.outputs
+    size = objective.layout.size
+    unevenness = objective.unevenness
     # Measured: the time for a row of a pass and of a float32 Hessian, in elements of a pass.
     row_pass = width + 20 * outputs
     row_hessian = 2 * row_pass + size * (size + width) / (80 if outputs > 1 else 100)

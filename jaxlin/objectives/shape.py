@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
+from jaxlin.core.types import Array
 
 
 class Shape(NamedTuple):
@@ -34,7 +35,7 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return self.width * self.rows
 
-    def spread(self, values: Array, last: Array = 0.0) -> Array:
+    def spread(self, values: Array | float, last: Array | float = 0.0) -> Array:
         """One value for each parameter, from one for each column and one for all the rest."""
         if namespace(values) is not np:
             own = jnp.broadcast_to(values, (self.rows - self.learned, self.p))

@@ -1,13 +1,17 @@
 """The smooth terms of a penalty: a ridge, and any others, which are differentiated like a loss."""
 
+import functools
+import operator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, Scalar
 
 PROBES = 4
 
@@ -40,7 +44,7 @@ class CoupledTerms(Record):
     def hessian(self, x: Array) -> Array:
         return evaluate(CoupledTerms._hessian, self, x)
 
-    def _quadratic(self, x: Array) -> Array:
+    def _quadratic(self, x: Array) -> Scalar:
         theta, value = x.reshape(-1, self.width), 0.0
         if self.matrix is not None:
             value += (theta @ self.matrix * theta).sum()
@@ -165,7 +169,8 @@ class SmoothPenalty(Record):
         if self.others is None:
             return 2 * self.ridge
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (PROBES, len(x)))
-        return sum(abs(self.hessian_times(x, v)) for v in signs) / PROBES
+        products = [abs(self.hessian_times(x, v)) for v in signs]
+        return functools.reduce(operator.add, products) / PROBES
 
     def times(self, lam: float) -> SmoothPenalty:
         return SmoothPenalty(lam * self.ridge, self.others and self.others.times(lam))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch
 from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.base import Objective, Point

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
-from jaxlin.core.control import EPSILON, Array, loosened, namespace, tiny
+from jaxlin.core.control import EPSILON, loosened, namespace, tiny
 from jaxlin.core.record import static
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 INSTANT = 1e-30  # a step so short that the prox only enforces constraints
@@ -88,7 +89,7 @@ class UsersProx(Nonsmooth):
         return jnp.nan_to_num(jax.jacfwd(self._prox)(v, step), posinf=0, neginf=0)
 
     def residual(self, x: Array, gradient: Array) -> Array:
-        """From a proximal step that is short, yet well clear of rounding."""
+        """The subgradient that a proximal step shows, if it is short yet clear of rounding."""
         xp, unit = namespace(x), 1 / self.metric(1 + 0 * x)
         size = xp.where(abs(x).max() > 0, abs(x).max(), 1.0)
         step = 1e-3 * unit * size / (abs(unit * gradient).max() + tiny(x) ** 0.5)
@@ -97,7 +98,7 @@ class UsersProx(Nonsmooth):
     def feasible(self, x: Array) -> Array:
         return self.prox(x, loosened(INSTANT, x) / self.metric(1 + 0 * x))
 
-    def resists(self, direction: Array) -> Array:
+    def resists(self, direction: Array) -> Flag:
         far = 1e6 * direction
         walled = abs(self.feasible(far) - far).max() > 1e-3 * abs(far).max()
         return walled | (self(2 * far) > self(far))
@@ -112,7 +113,7 @@ class UsersProx(Nonsmooth):
         shrinks = self.strength > 0 and not self.feasible(0 * v).any()  # unlike a simplex
         return (self.prox(v, step / INSTANT) == 0) & (self.prox(-v, step / INSTANT) == 0) & shrinks
 
-    def times(self, lam: Array) -> UsersProx:
+    def times(self, lam: Scalar) -> UsersProx:
         return self.replace(strength=lam * self.strength)
 
     def rescaled(self, scale: Array) -> UsersProx:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.data.columns import SAMPLE_ROWS
 from jaxlin.data.piece import Piece, Tally

@@ -12,12 +12,15 @@ from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.staging import stand_in
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
+from jaxlin.core.types import Array, JaxArray
 from jaxlin.models.loss import Loss
 from jaxlin.models.params import Params
 
 
 class Learned(NamedTuple):
+    """A loss's learned parameters, and where they lie among the outputs."""
+
     params: Params
     outputs: tuple[int, ...]
     """The shape of the user's eta."""
@@ -61,7 +64,7 @@ class Learned(NamedTuple):
         return None if self.shift is None else 1 + int(np.abs(self.shift[1:]).argmax())
 
     def settled(self, intercepts: Array) -> Array:
-        """The same fits, on the last axis, with any intercept handed back to the parameters."""
+        """Equivalent ``intercepts``, with the true intercept handed back to the parameters."""
         if self.shift is None:
             return intercepts
         return intercepts - intercepts[..., :1] * np.array(self.shift)
@@ -86,8 +89,8 @@ class Learned(NamedTuple):
         return {name: value if np.ndim(value) else float(value) for name, value in values.items()}
 
 
-def _extended(function: Callable[..., Array], learned: Learned) -> Callable[..., Array]:
-    def extended(eta: Array, y: Array, *settings: Array) -> Array:
+def _extended(function: Callable[..., JaxArray], learned: Learned) -> Callable[..., JaxArray]:
+    def extended(eta: Array, y: Array, *settings: Array) -> JaxArray:
         own, params = learned.split(eta)
         return function(own, y, params, *settings)
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.linalg
 from jax.tree_util import Partial
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_sums, shift_and_spread
 from jaxlin.data.in_memory import Execution
@@ -28,9 +28,10 @@ from jaxlin.problems.problem import Problem
 
 
 class SourceProblem(Problem):
-    """Its own X and y are a few made-up rows, with the data's shapes and targets like the data's.
+    """A problem that sends every sum to a source.
 
-    They are the same on all hosts, and serve to probe the loss. Every sum goes to the source.
+    Its own X and y are a few made-up rows, with the data's shapes and targets like the data's. They
+    are the same on all hosts, and serve to probe the loss.
     """
 
     _: dataclasses.KW_ONLY
@@ -80,7 +81,7 @@ class SourceProblem(Problem):
         )
 
     def columns(self) -> Selected:
-        """All are held, since none can be copied out. A layout's entries select among them."""
+        """Every column is held, as none can be copied out. A layout's entries select."""
         p, (mean, sd, _) = self.shape.p, self.robust_moments()
         columns = Selected(p, None, self.intercept, self.shape.learned > 0)
         columns.n, columns.held = self.tally.n, np.arange(self.shape.width)
@@ -94,7 +95,7 @@ class SourceProblem(Problem):
 
     @property
     def _execution(self) -> Execution:
-        """For kernels whose shapes keep changing, which NumPy takes without compiling."""
+        """How to run kernels whose shapes keep changing: in NumPy, unless on devices."""
         return Execution.NUMPY if self.placement is Placement.STREAM else Execution.FUSED
 
     def triangular_factor(self, centre: Array, scale: Array) -> Array:
@@ -122,7 +123,7 @@ class SourceProblem(Problem):
         return self.replace(scheme=scheme)
 
     def reweighted(self, scheme: Scheme) -> Self:
-        """It takes a pass to find the new moments."""
+        """The problem of one fold or draw. A pass finds its moments."""
         units = self.moments(exact=True).units
         scaling = Scaling(self.tally.mean, 1 / units, intercept=True)
 
@@ -150,7 +151,7 @@ class SourceProblem(Problem):
         return observed and self._in_memory(np.zeros((len(observed.y), 0)), observed)
 
     def numbered(self, name: str, labels: Any) -> Array:
-        """For this process's rows, in numbers that all hosts agree on."""
+        """The labels of this process's rows, as numbers that all hosts agree on."""
         if (outline := self.outline()) is not None:
             return outline.numbered(name, labels)
         self.source.identify(by_position=True)

@@ -98,6 +98,8 @@ class Traits(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """How one fit is to be solved."""
+
     solver: Solver
     """The one that iterates."""
     reduced: bool
@@ -210,7 +212,7 @@ def exact_newton(penalty: Penalty) -> Solver:
 
 
 def pass_execution(summary: Summary, jit: bool | None) -> Execution:
-    """For a single pass that computes no loss, such as for the moments of the columns."""
+    """How to run a single pass that computes no loss, such as for the columns' moments."""
     numpy = jit is False or summary.entries <= NUMPY_ENTRIES
     return Execution.NUMPY if numpy else Execution.FUSED
 

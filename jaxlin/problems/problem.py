@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record
 from jaxlin.core.threads import side_by_side
+from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_moments
 from jaxlin.data.in_memory import Execution, rows_in_memory
@@ -34,7 +34,7 @@ from jaxlin.problems.target import Target
 
 
 class Given(NamedTuple):
-    """As the user gave them."""
+    """The data and their options, as the user gave them."""
 
     X: Any
     y: Any
@@ -71,7 +71,7 @@ class Problem(Record):
 
     @property
     def shape(self) -> Shape:
-        """Of one target's parameters."""
+        """The shape of one target's parameters."""
         p, learned = self.X.shape[1], self.target.learned
         if learned is None:
             return Shape(p, self.target.loss.shape, self.intercept)
@@ -96,7 +96,7 @@ class Problem(Record):
 
     @property
     def weight(self) -> float:
-        """Of all the rows together."""
+        """The total weight of the rows."""
         return len(self.X) if self.weights is None else self.weights.sum()
 
     @property
@@ -114,18 +114,18 @@ class Problem(Record):
         return column_moments(self.X, self.weights, execution, exact=exact)
 
     def robust_moments(self) -> Moments:
-        """For scaling the columns, with a centre that no wild entry has dragged away."""
+        """The moments to scale by, with a centre that no wild entry has dragged away."""
         moments = self.moments(exact=self.standardize)
         if not self.intercept:
             return moments
         return moments._replace(mean=robust_centre(self.X, self.weights, moments.mean))
 
     def rows(self, observed: Observed, scaling: Scaling, execution: Execution) -> Data:
-        """All the columns, for an objective to sum over."""
+        """The rows with all their columns scaled, for an objective to sum over."""
         return rows_in_memory(self.X, observed, scaling, execution)
 
     def columns(self) -> Selected:
-        """From which :meth:`holding` selects."""
+        """The store of columns from which :meth:`holding` selects."""
         storage: Any = SparseGathered if self.sparse else Gathered
         return storage(self.X, self.weights, self.intercept, self.shape.learned > 0)
 
@@ -140,14 +140,14 @@ class Problem(Record):
         return triangular_factor(self.X, self.weights, centre, scale, self.intercept)
 
     def rotated(self, centre: Array, scale: Array, basis: Array) -> Self:
-        """With these combinations of the scaled columns in place of X."""
+        """The problem with these combinations of the scaled columns in place of X."""
         rotated = np.empty((len(self.X), basis.shape[1]))
         for rows, panel in panels(self.X, self.weights, centre, scale):
             np.matmul(panel, basis, out=rotated[rows])
         return self.replace(X=rotated)
 
     def weighted(self, scheme: Scheme) -> Self:
-        """With the weights of folds or draws, good for :meth:`rows` alone."""
+        """A copy with the weights of folds or draws, which is good for :meth:`rows` alone."""
         multipliers = scheme(RowIds(np.arange(len(self.X))))
         return self.replace(weights=self.observed.times(multipliers).weights)
 
@@ -223,7 +223,7 @@ class Problem(Record):
 
 
 def problem_of(model: Model, data: Given, target: Target, schema: Schema) -> Problem:
-    """From data whose X and weights are checked, and their target."""
+    """The problem for a target, and data whose X and weights have been checked."""
     X, _, weights, offset, intercept, standardize, jit, *_ = data
     for name, flag in ("intercept", intercept), ("standardize", standardize):
         if flag not in (True, False):

@@ -56,7 +56,7 @@ def require_one_start(starts: int | None) -> None:
 
 
 def require_suited(problem: Problem, solver: Solver) -> None:
-    """For the solver that a plan has settled on."""
+    """Refuse a problem that the solver which a plan has settled on cannot take."""
     kinked = problem.penalty.nonsmooth
     if solver.finds_kinks and kinked.has(GroupL1, Custom):
         raise ValueError(

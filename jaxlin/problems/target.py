@@ -10,7 +10,7 @@ from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.landscape import curves_upwards
 from jaxlin.autodiff.row_loss import RowLoss, row_loss, telling_rows
 from jaxlin.autodiff.staging import stand_in
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array, Flag
 from jaxlin.inputs.checks import (
     as_numbers,
     as_offset,
@@ -31,6 +31,8 @@ STAGING_ERRORS = TypeError, IndexError, ValueError
 
 
 class Target(NamedTuple):
+    """y as the loss takes it, together with that loss."""
+
     loss: RowLoss
     y: NDArray[Any]
     coding: Coding | None = None
@@ -51,7 +53,7 @@ class Target(NamedTuple):
         return math.prod(self.y.shape[1:] if self.separate else self.loss.shape)
 
     def read_offset(self, offset: Any, n: int, weights: NDArray[Any] | None) -> NDArray[Any] | None:
-        """With an entry for each output, learned parameters included."""
+        """The checked offset, with an entry for each output and each learned parameter."""
         if not (self.separate or self.loss.separate):
             require_offset_for_each(offset, self.outputs)
         offset = as_offset(offset, n, self.outputs, weights)
@@ -114,7 +116,7 @@ def _read(loss: Loss, y: Any, n: int, weights: NDArray[Any] | None) -> Target:
 
 
 def _declared(loss: Loss, outputs: Any, y: NDArray[Any], weights: Any) -> Target:
-    """With eta as the loss declares it. A loss that needs a vector has to say how long."""
+    """The target with eta as the loss declares it. A loss of a vector has to say how long."""
     try:
         return _staged(loss, () if outputs is None else (outputs,), y, weights)
     except STAGING_ERRORS as error:
@@ -188,7 +190,7 @@ def _has_distinct_outputs(joint: Target, eta: Array, y: Array, values: Array) ->
 
 
 def _attempt(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -> Target | None:
-    """None if the loss does not give one number for an eta of this shape and a row of y."""
+    """The target for an eta of this shape, or None if the loss does not then give one number."""
     try:
         return _staged(loss, shape, y, weights)
     except STAGING_ERRORS:
@@ -208,7 +210,7 @@ def _staged(loss: Loss, shape: tuple[int, ...], y: NDArray[Any], weights: Any) -
     return Target(staged, y, learned=learned.with_shift(staged, y[live_rows(weights)]))
 
 
-def are_indices(y: Array, shape: tuple[int, ...]) -> Array:
+def are_indices(y: Array, shape: tuple[int, ...]) -> Flag:
     """JAX clamps an index that is out of range, which would silently merge classes."""
     whole, low, high = ~(y % 1).any(), y.min(), y.max()
     return whole & (low >= 0) & (high < shape[0] + (low == 0)) if shape else whole

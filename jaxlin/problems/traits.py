@@ -51,7 +51,7 @@ def has_kinks(problem: Problem, rows: int | None = None) -> bool:
 
 
 def needs_convex_models(problem: Problem) -> bool:
-    """For a loss with kinks, whether it is not convex, as an interior-point method assumes."""
+    """Whether a loss has kinks but is not convex, as an interior-point method assumes."""
     loss, y = problem.target.loss, problem.target.y[live_rows(problem.weights)]
     y = y.ravel() if problem.target.separate else y
     if loss.shape or (breaks := find_breaks(loss, y)) is None or breaks.jump.max() <= 0:

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.inputs.frames import Schema, feature_names
 from jaxlin.inputs.linear_predictor import linear_predictor
 from jaxlin.models.model import Model
@@ -67,16 +68,17 @@ class Outcome(Record):
         raise NotImplementedError
 
     def _summary(self) -> str:
-        iterations = f"{self.n_iter} iteration{'s' * bool(self.n_iter != 1)}"
-        found = ", ".join(
-            f"{each.objective:.8g} ({each.hits})" for each in self.minima[:SHOWN_OUTPUTS]
-        )
-        return (
-            f"  {self.status.name} after {iterations} of {type(self.solver).__name__}\n"
-            f"  objective {self.objective:.10g}, optimality {self.optimality:.1e}"
-            + f"\n  minima (starts): {found}{', ...' * (len(self.minima) > SHOWN_OUTPUTS)}"
-            * bool(found)
-        )
+        iterations = "1 iteration" if self.n_iter == 1 else f"{self.n_iter} iterations"
+        lines = [
+            f"  {self.status.name} after {iterations} of {type(self.solver).__name__}",
+            f"  objective {self.objective:.10g}, optimality {self.optimality:.1e}",
+        ]
+        if self.minima:
+            found = [f"{each.objective:.8g} ({each.hits})" for each in self.minima]
+            if len(found) > SHOWN_OUTPUTS:
+                found[SHOWN_OUTPUTS:] = ["..."]
+            lines.append(f"  minima (starts): {', '.join(found)}")
+        return "\n".join(lines)
 
 
 class Minimum(Outcome):
@@ -116,25 +118,26 @@ class Fit(Outcome):
         schema: Schema,
         response: Response,
     ) -> Fit:
-        """From a row of ``coef`` and an intercept for each output, target or learned parameter."""
+        """A fit from a row of ``coef`` and an intercept for each output, target or parameter."""
         if (learned := target.learned) is not None:
             intercept, own = learned.settled(intercept), slice(learned.first)
             response = response.replace(moves=intercept[learned.first :])
             coef, intercept = coef[own], intercept[own]
+        level: Any = intercept
         if not target.outputs:
-            intercept = intercept[0] if isinstance(intercept, jax.Array) else float(intercept[0])
+            level = intercept[0] if isinstance(intercept, jax.Array) else float(intercept[0])
         coef = coef.T.reshape(coef.shape[1], *target.outputs).copy()
-        return Fit(*summary, solver, None, (), 1, coef, intercept, model, None, schema, response)
+        return Fit(*summary, solver, None, (), 1, coef, level, model, None, schema, response)
 
     @property
     def params(self) -> dict[str, Any]:
         """The learned parameters by name. It is empty if the loss declares none."""
-        learned = self.response.learned
-        return {} if learned is None else learned.reported(self.response.moves)
+        learned, moves = self.response.learned, self.response.moves
+        return {} if learned is None or moves is None else learned.reported(moves)
 
     @property
     def feature_names(self) -> list[str] | None:
-        """For a data frame, the name that goes with each row of ``coef``."""
+        """The name of each row of ``coef``, if X was a data frame."""
         return feature_names(self.schema)
 
     @property
@@ -144,12 +147,12 @@ class Fit(Outcome):
 
     @property
     def column_names(self) -> list[str]:
-        """As tables show them: ``feature_names``, or x0, x1 and so on."""
+        """The names that tables show: ``feature_names``, or x0, x1 and so on."""
         return self.feature_names or [f"x{j}" for j in range(len(self.coef))]
 
     @property
     def output_names(self) -> list[str]:
-        """As tables show them: a class or a number for each column of ``coef``, if it has any."""
+        """The class or the number that tables show for each column of ``coef``."""
         outputs, classes = sum(self.coef.shape[1:]), self.classes
         return [
             str(k if classes is None or outputs > len(classes) else classes[k])
@@ -186,7 +189,7 @@ class Fit(Outcome):
         write(contents_of(self), path)
 
     def about_classes(self) -> list[str]:
-        """For tables, a line that says what one eta means for the classes, if it has a meaning."""
+        """A line for tables that says what one eta means for the classes, if anything."""
         if self.classes is None or self.coef.ndim > 1:
             return []
         names = [repr(label) for label in np.asarray(self.classes).tolist()]
@@ -225,7 +228,8 @@ class Fit(Outcome):
         if len(shown) < len(coef):
             zeros = len(coef) - np.count_nonzero(coef.any(axis=1))
             lines.append(
-                f"  and {len(coef) - len(shown)} more" + f", {zeros} of them zero" * bool(zeros)
+                f"  and {len(coef) - len(shown)} more"
+                + (f", {zeros} of them zero" if zeros else "")
             )
         return lines
 

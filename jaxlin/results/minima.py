@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 
 SAME_PLACE = 1e-4  # relative to each entry, or to a hundredth of the largest
 SAME_OBJECTIVE = 1e-7  # relative

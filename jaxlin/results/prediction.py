@@ -15,9 +15,10 @@ from jaxlin.autodiff.row_loss import RowLoss, require_in_range, row_loss
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
-from jaxlin.core.control import Array, is_traced, loosened, namespace
+from jaxlin.core.control import is_traced, loosened, namespace
 from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array, Flag, JaxArray
 from jaxlin.inputs.checks import require_offset_for_each
 from jaxlin.inputs.labels import Coding
 from jaxlin.inputs.placeholders import placeholder
@@ -70,12 +71,12 @@ class Response(Record):
             require_offset_for_each(placeholder(offset), outputs)
 
     def restaged(self, *, traced: bool) -> Response:
-        """With a new snapshot, in float64 or if ``traced`` in the caller's precision."""
+        """A copy with a new snapshot, in float64 or if ``traced`` in the caller's precision."""
         loss = self.declared if self.learned is None else self.learned.extended(self.declared)
         return self._snapshot(row_loss(loss, self.loss.shape, self.y_shape, traced), traced)
 
     def suiting(self, eta: Array) -> Response:
-        """Restaged, if ``eta`` is in another precision."""
+        """This response, restaged if ``eta`` is in another precision."""
         if self.x64 == (eta.dtype == np.float64):
             return self
         return self.restaged(traced=isinstance(eta, jax.Array))
@@ -86,7 +87,8 @@ class Response(Record):
         eta = 0.6 + 0.5 * np.sin(np.arange(size)).reshape(-1, *self.loss.shape)
         eta = (eta.T * REACHES).T
         ys = np.ones((2, *self.y_shape)) if self.coding is None else self.coding.codes[:8]
-        ys[0] *= self.coding is not None
+        if self.coding is None:
+            ys[0] = 0
         means = () if own.mean is None else evaluate(_means, eta, own.mean)
         return np.append(evaluate(_losses, eta, own.loss, ys), means)
 
@@ -106,7 +108,7 @@ class Response(Record):
     def _snapshot(self, row: RowLoss, traced: bool) -> Response:
         function, learned = self.declared.mean, self.learned
 
-        def mean(eta: Array) -> Array:
+        def mean(eta: Array) -> JaxArray:
             assert function is not None
             own, *params = (eta,) if learned is None else learned.split(eta)
             return function(own) if takes(function, 1) else function(own, *params)
@@ -150,7 +152,7 @@ class Response(Record):
         return xp.column_stack([eta, xp.broadcast_to(self.moves, (len(eta), len(self.moves)))])
 
     def scores(self, eta: Array) -> Array:
-        """For a classifier, a column for each class. The greatest is the one that is predicted."""
+        """A classifier's score for each class. The greatest is the one that is predicted."""
         return self._scored(_scores, self._extended(eta))
 
     def _scored(self, function: Callable[..., Array], eta: Array) -> Array:
@@ -163,7 +165,7 @@ class Response(Record):
         return self._find_roles(np)
 
     def _find_roles(self, xp: Any) -> Array | None:
-        """For each class, the entry of ``[eta, 0]`` that stands for it.
+        """The entry of ``[eta, 0]`` that stands for each class.
 
         The class of least loss is the likeliest only for a likelihood. For any other loss that
         rule would undo class weights, so the largest entry of eta decides, or the sign of a single
@@ -199,7 +201,7 @@ class Response(Record):
         """Whether ``exp(-loss)``, summed over the classes, is the same for any eta."""
         return bool(self._is_known_likelihood or self._is_normalised(np))
 
-    def _is_normalised(self, xp: Any) -> Array:
+    def _is_normalised(self, xp: Any) -> Flag:
         assert self.coding is not None
         probes = xp.asarray(np.random.default_rng(0).normal(size=(8, *self.loss.shape)))
         totals = self._batched(_log_totals, probes, self.loss, self.coding.codes)
@@ -261,7 +263,7 @@ def _losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
 
 
 def _scores(eta: Array, loss: RowLoss, codes: Array, roles: Array | None) -> Array:
-    """For each row and class: the entry of eta that has its role, or else minus its loss."""
+    """The score of each row and class: the entry of eta with its role, or minus its loss."""
     scores = -_losses(eta, loss, codes).T
     if roles is None:
         return scores

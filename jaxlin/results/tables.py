@@ -7,6 +7,8 @@ from jaxlin.core.record import Record
 
 
 class Table(NamedTuple):
+    """A table of text."""
+
     title: str
     head: list[str]
     rows: list[list[str]]
@@ -15,6 +17,8 @@ class Table(NamedTuple):
 
 
 class Tabular(Record):
+    """A result that prints as the table which it describes."""
+
     def _table(self) -> Table:
         raise NotImplementedError
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.coordinates.reduction import Reduction
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.inputs.frames import Schema
 from jaxlin.models.model import Model
 from jaxlin.problems.learned import Learned
@@ -19,6 +19,8 @@ from jaxlin.solvers.solve import History, Options
 
 
 class Answer(NamedTuple):
+    """The coefficients of all targets, with the solves that gave them."""
+
     coef: Array
     """One row for each output or target."""
     intercept: Array

@@ -15,8 +15,8 @@ from jaxlin.autodiff.by_row import derivatives_at, slopes_at
 from jaxlin.autodiff.corners import Corners, find_corners
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.selection import declared_parts
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.models.loss import Loss
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
@@ -44,7 +44,7 @@ CONVEX_MODEL = RowLoss(Loss(_convex_model, "convex model", pure=True), (), conve
 def fit_by_convex_models(
     problem: Problem, options: Options, solve: Callable[[Problem], Fitted]
 ) -> Fitted:
-    """For one target. ``solve`` minimises a convex problem with kinks."""
+    """Fit one target, where ``solve`` minimises a convex problem with kinks."""
     problem = problem.on_rows(problem.live) if len(problem.live) < len(problem.X) else problem
     loss, (y, weights, _), shape = problem.target.loss, problem.observed, problem.shape
     corners, (smooth, kinks) = find_corners(loss, y), declared_parts(problem)
@@ -54,7 +54,7 @@ def fit_by_convex_models(
         return problem.etas(x[None, : shape.p], x[shape.p :].sum(keepdims=True))[:, 0]
 
     def penalty(x: Array) -> float:
-        return sum(term(x) for term in (smooth, kinks) if term is not None)
+        return sum(float(term(x)) for term in (smooth, kinks) if term is not None)
 
     def objective(x: Array) -> float:
         values = slopes_at(loss, etas(x), y)[0]
@@ -100,8 +100,10 @@ def _step_size(
 
 
 def _model_at(loss: RowLoss, y: Array, corners: Corners, eta: Array) -> Array:
-    """For each row: its eta, the slope and curvature of all but its kinks, then the places of the
-    kinks, then their jumps."""
+    """The convex model of each row, as the y that :func:`_convex_model` takes.
+
+    A row has its eta, the slope and curvature of all but its kinks, then their places and jumps.
+    """
     clear, beyond = corners.cleared(eta)
     _, slopes, curvatures = derivatives_at(loss, clear, y)
     slopes = slopes - np.bincount(corners.row, corners.jump * beyond, len(y))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.penalty_parts import Parts
@@ -100,7 +100,7 @@ def _threshold(selection: Selection, empty: WorkingSetFit) -> float | None:
 
 
 def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
-    """From where the penalty's curvature swamps the loss's to where it hardly counts."""
+    """The strengths at which a smooth penalty's curvature swamps the loss's, and hardly counts."""
     problem, shape, smooth = selection.problem, selection.shape, selection.parts.smooth
     bare = Selection(problem, selection.plan, Parts(None, Kinks(shape.spread(1.0))))
     found, gradients = empty_fit(bare, 1.0)

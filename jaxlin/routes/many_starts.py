@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxlin.autodiff.landscape import best_etas, curves_upwards, is_least_at_row
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.inputs.checks import all_finite, live_rows
 from jaxlin.inputs.linear_predictor import product
 from jaxlin.models.loss import Loss
@@ -54,7 +54,10 @@ def needs_robust_start(problem: Problem) -> bool:
 
 
 def default_start(problem: Problem, named: Solver | None) -> Array | None:
-    """None stands for zero. Rows that are not in memory start from a fit to a sample of them."""
+    """The start if the user gives none, or None for zero.
+
+    Rows that are not in memory start from a fit to a sample of them, which saves passes.
+    """
     if not starts_robustly(named):
         return None
     if problem.in_memory:
@@ -124,7 +127,7 @@ def robust_start(problem: Problem) -> Array | None:
 
 
 def _best_etas(problem: Problem) -> Array:
-    """For each output or target, where each row's loss is least, less the offset, or NaN."""
+    """Where each row's loss is least, less the offset, for each output or target; or NaN."""
     target, n = problem.target, len(problem.X)
     if target.outputs and not target.separate:
         best = target.y
@@ -158,7 +161,7 @@ def from_more_starts(
 
 
 def _place(sample: Problem, answer: Answer) -> Array:
-    """Its etas. The minimisers of a convex loss with kinks, which may be many, count as one."""
+    """An answer's etas. The many minimisers of a convex loss with kinks count as one place."""
     eta = product(sample.X, answer.coef.T) + answer.intercept
     return 0 * eta if answer.solver.finds_kinks and sample.target.loss.convex else eta
 

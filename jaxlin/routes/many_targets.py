@@ -3,10 +3,12 @@
 For a quadratic loss the first Newton step is the answer, and the second only certifies it.
 """
 
+from typing import Any
+
 import numpy as np
 
 from jaxlin.coordinates.design import Design
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Point
 from jaxlin.problems.target import Target
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
@@ -22,7 +24,7 @@ EXACT = 1e-9
 
 
 class _Targets(Fits):
-    """All steer by the first target's Hessian at zero, which is factorised once."""
+    """Targets that all steer by the first one's Hessian at zero, which is factorised once."""
 
     max_steps, negligible = 2, 0.0
 
@@ -45,7 +47,8 @@ class _Targets(Fits):
     def propose(self, todo: Array, x: Array) -> Proposals:
         return Proposals(*map(np.array, zip(*map(self._proposal, todo), strict=True)))
 
-    def _proposal(self, k: int) -> Proposals:
+    def _proposal(self, k: int) -> tuple[Any, ...]:
+        """One target's entries of :class:`Proposals`."""
         point = self._points[k]
         self.newton[k] = newton = newton_step(
             self._first, point, Secant(self._first, point, self._hessian)
@@ -58,8 +61,13 @@ class _Targets(Fits):
         )
         value = point.value - newton.decrement / 2 if predictable else point.value
         length = abs(newton.direction).max()
-        return Proposals(
-            point.x + newton.direction, length, newton.decrement, value, newton.optimality, certain
+        return (
+            point.x + newton.direction,
+            length,
+            newton.decrement,
+            value,
+            newton.optimality,
+            certain,
         )
 
     def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:

@@ -15,8 +15,8 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.coordinates.design import Design
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.core.compiled import call
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record, static
+from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel
 from jaxlin.data.columns import column_sums, shift_and_spread
 from jaxlin.data.in_memory import Execution
@@ -37,7 +37,7 @@ from jaxlin.steps.cholesky import ROUGH_PIVOT
 from jaxlin.steps.curvature import curvature_at
 from jaxlin.steps.newton_step import newton_step
 
-LANES = 32, 256  # for a few fits, and for many
+BATCH_SIZES = 32, 256  # for a few draws, and for many
 FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is as good as a new one
 WEIGHT_ELEMENTS = 2**23  # of one batch
 
@@ -54,15 +54,17 @@ class _Summed(Data):
 
 
 class _Pass(Record):
+    """The kernel that gives every draw's derivatives in one pass."""
+
     loss: RowLoss
     dtype: Any = static()
     """Of the Hessian, which only steers. With None, it is left out."""
 
-    def derivatives(self, theta: Array, batch: Batch) -> tuple[Array, Array, Array]:
-        """For a ``theta`` that all fits share, or one for each."""
+    def derivatives(self, theta: Array, batch: Batch) -> tuple[Array | None, Array, Any]:
+        """The value, gradient and Hessian of each draw, at one ``theta`` or at one each."""
         shared, fits = theta.ndim == len(self.loss.shape) + 1, batch.observed.weights.shape[1]  # type: ignore[union-attr]
 
-        def one(theta: Array, weights: Array) -> tuple[Array, Array, Array]:
+        def one(theta: Array, weights: Any) -> tuple[Array | None, Array, Any]:
             own = _weighted(batch, weights)
             value, gradient = chain_rule.value_and_gradient(self.loss, theta, own)
             own = own._replace(design=cast(Block, own.design).replace(live=own.live, fits=fits))
@@ -76,8 +78,8 @@ def _weighted(batch: Batch, weights: Array) -> Batch:
     return Batch(batch.design, batch.observed._replace(weights=weights), batch.live & (weights > 0))
 
 
-def _moments(batch: Batch) -> Array:
-    def one(weights: Array) -> Array:
+def _moments(batch: Batch) -> tuple[Array, ...]:
+    def one(weights: Any) -> tuple[Array, ...]:
         own = _weighted(batch, weights)
         return own.weigh(np.ones(len(weights))).sum(), *column_sums(own)
 
@@ -107,12 +109,10 @@ class _Draws(Fits):
     def __init__(
         self, rows: Data, kernel: _Pass, newton: Callable[..., Any], x: Array, least_pivot: float
     ) -> None:
-        self._rows, self._kernel, self._newton, self._least_pivot = (
-            rows,
-            kernel,
-            newton,
-            least_pivot,
-        )
+        self._rows = rows
+        self._kernel = kernel
+        self._newton = newton
+        self._least_pivot = least_pivot
         self._sums = self._summed(kernel, x.reshape(*kernel.loss.shape, -1))
         self._x, self._count = np.tile(x, (len(self._sums[0]), 1)), 0
 
@@ -161,33 +161,28 @@ class ManyWeights:
         rough = 1e3 * ROUGH_PIVOT < answer.worst.solution.newton.pivot < np.inf
         self._pass = _Pass(objective.loss, np.float32 if rough else np.float64)
         self._least_pivot = 10 * ROUGH_PIVOT if rough else ILL_CONDITIONED
-        self.lanes = max(
-            1,
-            min(
-                LANES[fits > LANES[1] // 2],
-                WEIGHT_ELEMENTS // problem.rows_at_once,
-                2**20 // shape.size**2,
-            ),
-        )
+        wanted = BATCH_SIZES[1] if fits > BATCH_SIZES[1] // 2 else BATCH_SIZES[0]
+        affordable = min(WEIGHT_ELEMENTS // problem.rows_at_once, 2**20 // shape.size**2)
+        self.batch_size = max(1, min(wanted, affordable))
         """How many fits are made at once."""
 
     def solve(self, scheme: Scheme, options: Options) -> tuple[Array, Array, Array]:
-        """For each column of ``scheme``: coefficients, intercepts and whether it converged."""
+        """The coefficients, intercepts and convergence of each draw in ``scheme``."""
         problem, coordinates = self._problem.weighted(scheme), self._coordinates
         rows = problem.rows(problem.observed, coordinates.scaling, self._execution)
         units = self._units(rows) if self._restandardized else None
         newton = functools.partial(call, _steps, self._objective, coordinates, units)
         draws = _Draws(rows, self._pass, newton, self._x, self._least_pivot)
-        found = Solutions.unsolved(np.tile(self._x, (self.lanes, 1)))
+        found = Solutions.unsolved(np.tile(self._x, (self.batch_size, 1)))
         # The steps converge only linearly, so they need a margin that Newton's would not.
-        batched_newton(draws, found, np.arange(self.lanes), options.tol / 5, options.max_iter)
+        batched_newton(draws, found, np.arange(self.batch_size), options.tol / 5, options.max_iter)
         coef, intercept = coordinates.outward_each(found.x)
         if self._objective.gauge is not None:
             intercept -= intercept.mean(axis=1, keepdims=True)
         return coef, intercept, found.converged
 
     def _units(self, rows: Data) -> Array:
-        """Each fit's standard deviation of each column."""
+        """The standard deviation of each column in each draw."""
         total, first, second = rows.sum(Partial(_moments))
         sd = shift_and_spread(total[:, None], first, second)[1][:, : self._coordinates.shape.p]
         return np.where(sd > 0, sd * self._coordinates.scale, 1.0)

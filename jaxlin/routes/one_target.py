@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.coordinates.design import Design
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed
 from jaxlin.inputs.checks import require_finite
 from jaxlin.matrices.dependence import Dependence
@@ -19,6 +19,8 @@ ILL_CONDITIONED = 1e-9  # a smaller Cholesky pivot calls for a look at the colum
 
 
 class Fitted(NamedTuple):
+    """One target's coefficients in the user's units, with the solve that gave them."""
+
     coef: Array
     """One row for each output."""
     intercept: Array

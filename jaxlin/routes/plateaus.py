@@ -5,8 +5,8 @@ import numpy as np
 from jaxlin.autodiff.by_row import slopes_at
 from jaxlin.autodiff.row_minima import row_minima
 from jaxlin.coordinates.dependent import DependentColumns, unpenalised
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.problems.plan import FACTORISED_IN_USE
 from jaxlin.problems.problem import Problem
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
@@ -15,7 +15,7 @@ FLAT = 1e-12  # a slope that would change a row's loss by less than this share, 
 
 
 def is_on_plateau(problem: Problem, fitted: Fitted) -> bool:
-    """For one target, whether it has converged only in that sense."""
+    """Whether one target's fit has converged only because such rows have no slope."""
     solution, target = fitted.solution, problem.target
     factorised = ILL_CONDITIONED <= solution.newton.pivot < np.inf and solution.slopes is None
     if solution.status is not Status.CONVERGED or target.loss.shape or factorised:

@@ -10,8 +10,9 @@ from scipy.linalg import lapack
 
 from jaxlin.coordinates.compression import Compression
 from jaxlin.coordinates.selection import declared_parts
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.models.terms import L1
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.problem import Problem
@@ -26,7 +27,7 @@ FIT_PIVOT = 3e-3  # leaves a single fit about thirteen digits
 
 
 class Exact(NamedTuple):
-    """Each field has an entry for each strength."""
+    """Solutions found by linear algebra. Each field has an entry for each strength."""
 
     coef: Array
     intercept: Array
@@ -43,7 +44,7 @@ def exact_solver(problem: Problem) -> Solver:
 def solve_exactly(
     problem: Problem, compression: Compression, lams: Array, options: Options
 ) -> Exact | None:
-    """With ``l1`` times each of ``lams``, which fall. None if that is not unique and accurate."""
+    """The solutions with ``l1`` times each of the falling ``lams``, if unique and accurate."""
     if options.history or not options.max_iter:  # it has no iterations to record or to stop at
         return None
     A, y, p = compression.problem.X, compression.problem.target.y, problem.shape.p
@@ -61,7 +62,7 @@ def solve_exactly(
         residual, kink = kinks.times(lams[:, None]).residual(w, w @ H - b), lams * kinks(w)
     else:
         w = lapack.dpotrs(factor, b)[0][None]
-        residual, kink = w @ H - b, 0.0
+        residual, kink = w @ H - b, np.zeros(1)
     # One more Newton step shows what rounding, or a tie in the homotopy, has left.
     error = abs(lapack.dpotrs(factor, residual.T)[0]).max(axis=0)
     optimality = error / (np.maximum(abs(w).max(axis=1), 1e-3 * abs(b).max()) + TINY)

@@ -52,7 +52,7 @@ def _follow(problem: Problem, plan: Plan, named: Solver | None, request: Request
 
 
 def _solve_exactly(problem: Problem, options: Options) -> Answer | None:
-    """None if the Gram matrix is too ill conditioned to give the answer."""
+    """The answer from the Gram matrix, or None if that is too ill conditioned to give it."""
     small = compressed(problem, quadratic.FIT_PIVOT)
     found = small and quadratic.solve_exactly(problem, small, np.ones(1), options)
     if not found:

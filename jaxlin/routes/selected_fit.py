@@ -5,8 +5,8 @@ import numpy as np
 from jaxlin.coordinates.dependent import DependentColumns
 from jaxlin.coordinates.design import Design
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.data.base import sample_index
 from jaxlin.inputs.checks import all_finite
 from jaxlin.matrices.dependence import panels
@@ -17,7 +17,7 @@ from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
 from jaxlin.routes.working_sets import assessed, empty_fit, solve_on_working_sets, takes_all
-from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.many_strengths import Method, Sharing
 from jaxlin.solvers.solve import Options, Solution
 
 SAMPLE_ROWS = 2000
@@ -25,7 +25,7 @@ LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as N
 
 
 def fit_selected(problem: Problem, plan: Plan, options: Options) -> Fitted:
-    """For one target."""
+    """Fit one target, and look for dependent columns if its Hessian is singular."""
     fitted = _fit(problem, plan, options)
     unpenalised = not problem.penalty.has_strength
     if not (unpenalised and problem.penalty.is_ridge and problem.shape.p):
@@ -57,9 +57,10 @@ def _fit(problem: Problem, plan: Plan, options: Options) -> Fitted:
             x, kkt_ratio = found.solutions.x, selection.kinks.kkt_ratio(found.gradients[0])
         else:
             whole = True  # from where it diverged to, the divergence could not be seen again
-    lanes = int(not (whole or options.history or solver.finds_kinks))
-    options = options._replace(tol=options.tol * (LINEAR_MARGIN if lanes else 1))
-    method = Method(solver, options, lanes)
+    method = Method(solver, options)
+    if not (whole or options.history or solver.finds_kinks):  # a Hessian then serves several steps
+        tighter = options._replace(tol=LINEAR_MARGIN * options.tol)
+        method = method._replace(options=tighter, sharing=Sharing.NUMPY)
     found = solve_on_working_sets(selection, np.ones(1), x, None if whole else kkt_ratio, method)
     return as_fitted(selection.shape, found.solutions.one(0))
 
@@ -79,7 +80,7 @@ def _fit_to_sample(problem: Problem, plan: Plan) -> Array | None:
 
 
 def _on_better_columns(problem: Problem, plan: Plan, options: Options) -> Fitted | None:
-    """Without dependent columns, and with orthogonal ones if need be. None if they are so."""
+    """Fit again on independent, well conditioned columns, unless they are so already."""
     X, weights, intercept = problem.X, problem.weights, problem.intercept
     one_output = Target(problem.target.loss.replace(shape=()), problem.target.y)
     design = Design.of(problem.replace(target=one_output, penalty=Penalty()), plan).conditioned()
@@ -110,7 +111,7 @@ def _on_better_columns(problem: Problem, plan: Plan, options: Options) -> Fitted
 
 
 def _with_dependence(problem: Problem, fitted: Fitted) -> Fitted:
-    """For a sparse X, the shortest of equally good coefficients, if its Gram matrix shows any."""
+    """The shortest of equally good coefficients, if a sparse X's Gram matrix shows any."""
     p = problem.shape.p
     columns = DependentColumns(problem, np.ones(p, bool))
     found, scale = columns.dependence, columns.scale
@@ -124,7 +125,7 @@ def _with_dependence(problem: Problem, fitted: Fitted) -> Fitted:
 
 
 def as_fitted(shape: Shape, solution: Solution) -> Fitted:
-    """From a solution in the user's units."""
+    """The coefficients and intercepts of a solution that is in the user's units."""
     rows = solution.x.reshape(-1, shape.width)
     intercept = rows[:, -1] if shape.width > shape.p else np.zeros(len(rows))
     return Fitted(rows[:, : shape.p], intercept, solution, None)

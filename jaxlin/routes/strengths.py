@@ -8,9 +8,9 @@ import numpy as np
 from jaxlin.coordinates.compression import Compression, compressed
 from jaxlin.coordinates.reduction import Reduction
 from jaxlin.coordinates.selection import Selection, declared_parts
-from jaxlin.core.control import Array
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.problems import plan as plans
 from jaxlin.problems.plan import Placement, Plan, exact_newton, starts_robustly
 from jaxlin.problems.problem import Problem
@@ -24,17 +24,16 @@ from jaxlin.routes.selected_fit import as_fitted
 from jaxlin.routes.windows import windows, windows_at_once
 from jaxlin.routes.working_sets import WorkingSetFit, empty_fit
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.many_strengths import Method
+from jaxlin.solvers.many_strengths import Method, Sharing
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Request
-from jaxlin.steps.shared_model import LANES
 
 BETTER = 1e-7  # a relative fall in the objective that marks another minimum
 SAMPLE_ROWS = 5000  # that are copied from devices, for a path to start from
 
 
 class PathFits(NamedTuple):
-    """Each field has an entry for each strength."""
+    """The fits along a path, as they are found. Each field has an entry for each strength."""
 
     coef: Array
     """Of shape (strengths, outputs or targets, p)."""
@@ -64,7 +63,7 @@ class PathFits(NamedTuple):
         self.status[k], self.answers[k] = status.value, answer.without_data()
 
     def as_starts(self) -> Array:
-        """For each strength and output, its coefficients and then its intercept."""
+        """The coefficients and then the intercept, for each strength and output."""
         return np.nan_to_num(np.dstack([self.coef, self.intercept]), posinf=0, neginf=0)
 
 
@@ -114,10 +113,10 @@ class Strengths:
         options = self._request.options(self.solver)
         if request.tol is None:
             options = options._replace(tol=self._path_plan.tol)
-        lanes = 1 if problem.jit is False else LANES
-        self._method = Method(
-            self.solver, options, 0 if self.solver.finds_kinks else lanes, problem.map
-        )
+        sharing = Sharing.NUMPY if problem.jit is False else Sharing.COMPILED
+        if self.solver.finds_kinks:
+            sharing = Sharing.NONE
+        self._method = Method(self.solver, options, sharing, problem.map)
         if self.solver.finds_kinks and needs_convex_models(problem):
             # Each strength is fitted alone. The grid and the start need only a rough empty model.
             self._path_plan = self._path_plan._replace(in_windows=False)
@@ -127,7 +126,7 @@ class Strengths:
         self._preparation: tuple[int, _Prepared] | None = None
 
     def _compressed(self, target: int) -> Compression | None:
-        """Only the latest target's is kept, as for :meth:`_prepared`, which holds a copy of X."""
+        """A target's compression. Only the latest is kept, as it is for :meth:`_prepared`."""
         if self._compression is None or self._compression[0] != target:
             wanted = self._path_plan.compressed
             self._compression = target, compressed(self._targets[target]) if wanted else None
@@ -149,7 +148,7 @@ class Strengths:
     def solve(
         self, lams: Array, bar: Progress, *, default_grid: bool, near: PathFits | None = None
     ) -> PathFits:
-        """For ``lams`` in any order, in the coordinates of ``self.problem``.
+        """The fits at ``lams``, in any order, in the coordinates of ``self.problem``.
 
         In memory each strength starts from those before it. Otherwise all are solved at once, to
         share their passes: from fits that are ``near``, or else from the path of a sample.
@@ -221,7 +220,7 @@ class Strengths:
         return np.array(problem.on_samples(starts, size)[0])
 
     def expanded(self, table: PathFits) -> PathFits:
-        """In the coordinates of the problem that was given."""
+        """The fits in the coordinates of the problem that was given."""
         table, learned = self._unreduced(table), self.problem.target.learned
         return table._replace(intercept=learned.settled(table.intercept)) if learned else table
 
@@ -261,11 +260,9 @@ class Strengths:
         self.solver = quadratic.exact_solver(self.problem)
         own = slice(len(lams))
         table.coef[own, 0], table.intercept[own, 0], table.objective[own] = found[:3]
-        table.status[own], table.optimality[own], table.n_iter[own] = (
-            found.status,
-            found.optimality,
-            1,
-        )
+        table.status[own] = found.status
+        table.optimality[own] = found.optimality
+        table.n_iter[own] = 1
         bar.advance(len(lams))
         return True
 
@@ -276,10 +273,8 @@ class Strengths:
         prepared = self._prepared(target)
         if starts is None and not prepared.empty.solutions.converged[0]:
             return False
-        selection, intercept = (
-            prepared.selection,
-            prepared.compression and prepared.compression.intercept,
-        )
+        selection = prepared.selection
+        intercept = prepared.compression and prepared.compression.intercept
         shape, first = selection.shape, 0
         outputs = shape.rows
         own = slice(target * outputs, (target + 1) * outputs)

@@ -6,13 +6,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.routes.working_sets import WorkingSetFit, assessed, solve_on_working_sets, takes_all
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.steps.proximal_model import SLACK
-from jaxlin.steps.shared_model import LANES
+from jaxlin.steps.shared_model import STRENGTHS_A_PRODUCT
 
 WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
 QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
@@ -22,6 +22,8 @@ MAX_REACH = 4  # how many times as far it is carried forward
 
 
 class _Known(NamedTuple):
+    """A strength that has been solved, from which later ones are predicted."""
+
     lam: float
     x: Array
     gradient: Array | None
@@ -30,7 +32,7 @@ class _Known(NamedTuple):
 def windows(
     selection: Selection, empty: WorkingSetFit, lams: Array, method: Method
 ) -> Iterator[Solutions]:
-    """For consecutive runs of ``lams``, which fall, starting from the ``empty`` fit."""
+    """Solve consecutive runs of the falling ``lams``, starting from the ``empty`` fit."""
     assert empty.gradients is not None
     known = [_Known(np.inf, empty.solutions.x[0], empty.gradients[0])]
     if first := _count_empty(selection, empty, lams):
@@ -56,7 +58,7 @@ def windows(
 def windows_at_once(
     selection: Selection, empty: WorkingSetFit | None, lams: Array, starts: Array, method: Method
 ) -> Iterator[Solutions]:
-    """The same from a start for each strength, so that all windows share their passes."""
+    """Solve the same runs from a start for each strength, so that all share their passes."""
     first, spans = 0, []
     if empty is not None and (first := _count_empty(selection, empty, lams)):
         yield empty.solutions.repeated(first)
@@ -82,7 +84,7 @@ def _is_empty_fit_fixed(selection: Selection) -> bool:
 
 
 def _count_empty(selection: Selection, empty: WorkingSetFit, lams: Array) -> int:
-    """For how many of the first strengths the ``empty`` fit is the answer."""
+    """How many of the first strengths have the ``empty`` fit as their answer."""
     if not (_is_empty_fit_fixed(selection) and empty.solutions.converged[0]):
         return 0
     assert empty.gradients is not None
@@ -99,7 +101,11 @@ def _window(selection: Selection, lams: Array, *, whole: bool) -> Array:
     """The first few of ``lams``, which can share a Hessian. ``whole`` is for no working set."""
     if selection.quadratic and (whole or takes_all(selection)):
         return lams[:QUADRATIC_WINDOW]
-    window = lams[: 2 * LANES if selection.n > TALL * selection.shape.size else LANES]
+    window = lams[
+        : 2 * STRENGTHS_A_PRODUCT
+        if selection.n > TALL * selection.shape.size
+        else STRENGTHS_A_PRODUCT
+    ]
     return window[window >= WINDOW_RATIO * window[0]]
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.coordinates.selection import Selection
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.plan import WHOLE_ENTRIES
 from jaxlin.solvers import starts
 from jaxlin.solvers.interior_point import InteriorPoint
-from jaxlin.solvers.many_strengths import Method, solve_strengths
+from jaxlin.solvers.many_strengths import Method, Sharing, solve_strengths
 from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import History, Options, Solution
@@ -19,8 +19,8 @@ from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.proximal_model import SLACK
 from jaxlin.steps.shared_model import SIZES, padded_size
 
-CANDIDATE = 0.99  # a parameter under this much of the KKT ratio that would move it joins the set
-RESERVE = 0.8  # and one under this much does if there is room to spare
+CANDIDATE = 0.99  # a parameter whose KKT ratio is above this joins the set; at 1 it would move
+RESERVE = 0.8  # and one above this does if there is room to spare
 ROUGH_TOL = 300  # for a set that is likely to lack parameters: 3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
@@ -60,7 +60,7 @@ def empty_fit(selection: Selection, lam: float, *, constant: bool = False) -> Wo
     start = starts.central_start(objective, levels)
     solution = starts.recovered(run(start), run, objective, levels)
     found = Solutions.unsolved(np.zeros((1, len(entries))))
-    found.put_one(0, solution._replace(objective=solution.objective + lam * kinks(rest)))
+    found.put_one(0, solution._replace(objective=solution.objective + lam * float(kinks(rest))))
     gradients = selection.gradients(objective, found.x, found.slopes)
     return WorkingSetFit(selection.outward(found, entries, objective), gradients)
 
@@ -78,7 +78,7 @@ def assessed(selection: Selection, x: Array) -> WorkingSetFit:
 def solve_on_working_sets(
     selection: Selection, lams: Array, x: Array, kkt_ratio: Array | None, method: Method
 ) -> WorkingSetFit:
-    """From a row of ``x`` for each strength, and a guess at the ``kkt_ratio`` at the weakest.
+    """Solve from a row of ``x`` for each strength, given a guess at the weakest's KKT ratios.
 
     Each round solves on one set, which with no KKT ratio given is of all the parameters. A strength
     goes round again if a parameter outside would move.
@@ -87,12 +87,17 @@ def solve_on_working_sets(
     gradients, chosen = np.empty(x.shape), np.zeros(x.shape[1], bool)
     kinked = method.solver.finds_kinks  # its slopes need not be unique, so its sets only grow
     while len(todo):
-        support = found.x[todo].any(axis=0) | (chosen & kinked)
+        support = found.x[todo].any(axis=0)
+        if kinked:
+            support |= chosen
         chosen, lacking = _choose(
-            selection, support, kkt_ratio, lone=len(lams) == 1 and method.lanes <= 1
+            selection,
+            support,
+            kkt_ratio,
+            lone=len(lams) == 1 and method.sharing is not Sharing.COMPILED,
         )
         entries, objective = selection.restrict(chosen)
-        lacking &= not kinked
+        lacking = lacking and not kinked
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
         start, used = selection.inward(found.x[todo], entries, objective), found.n_iter[todo]
         inner = solve_strengths(objective, lams[todo], start, method._replace(options=wanted), used)
@@ -113,7 +118,9 @@ def solve_on_working_sets(
         todo = todo[unfinished]
         found.status[todo] = verdict(Evidence(exhausted=True))  # unless another round succeeds
         found.optimality[todo] = np.maximum(inner.optimality, excess)[unfinished]
-        found.n_iter[todo] += (inner.n_iter == used)[unfinished]  # so that the rounds must end
+        found.n_iter[todo] = np.maximum(inner.n_iter, used + 1)[
+            unfinished
+        ]  # so the rounds must end
         todo = todo[found.n_iter[todo] < options.max_iter]
     return WorkingSetFit(found, gradients)
 
@@ -151,8 +158,10 @@ def _choose(
     else:
         chosen[others] = True
     chosen = selection.needed(chosen)
-    pressed = others[kkt_ratio[others] > 1]
-    return chosen, bool(not chosen[pressed].all() or (lone and len(pressed) > UNSETTLED * count))
+    violators = others[kkt_ratio[others] > 1]
+    return chosen, bool(
+        not chosen[violators].all() or (lone and len(violators) > UNSETTLED * count)
+    )
 
 
 def _joined(first: Solution, second: Solution) -> History:

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar, NamedTuple
 
-from jaxlin.core.control import Array
 from jaxlin.core.record import Record
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.steps.certificate import NewtonStep
 
@@ -12,9 +12,9 @@ class Move(NamedTuple):
     """Where a solver stands, and how it got there."""
 
     point: Point
-    size: Array
+    size: Scalar
     """The last step size, or 0 at the start."""
-    moved: Array
+    moved: Flag
     """False if no step could be found."""
     memory: Any = ()
     """Whatever the solver wants back at its next iteration."""
@@ -39,7 +39,7 @@ class Solver(Record):
         return x, ()
 
     def direction(self, objective: Objective, move: Move) -> Move:
-        """With the Newton step from ``move.point``, for a solver that is ``second_order``."""
+        """Add the Newton step from ``move.point``. Only a ``second_order`` solver does."""
         raise NotImplementedError
 
     def step(self, objective: Objective, last: Move) -> Move:
@@ -68,7 +68,7 @@ class Solver(Record):
 
     @property
     def described(self) -> Solver:
-        """Less any functions, so that a result can be stored."""
+        """A copy without any functions, so that a result can be stored."""
         return self
 
     @property

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.status.verdict import Evidence, verdict
 
@@ -52,7 +52,7 @@ class Fits:
         raise NotImplementedError
 
     def confirm(self, todo: Array, steps: Proposals, done: Array) -> Array:
-        """Of those that seem to be ``done``, mark the ones that pass any further checks."""
+        """Mark those that seem to be ``done`` and also pass any further checks."""
         return done
 
     def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:

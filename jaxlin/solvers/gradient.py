@@ -11,8 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from jaxlin.core.arguments import setting
-from jaxlin.core.control import Array, namespace, select
+from jaxlin.core.control import namespace, select
 from jaxlin.core.record import static
+from jaxlin.core.types import Array, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.steps.fista import momentum
@@ -24,6 +25,8 @@ GROWTH = 1.1
 
 
 class _Momentum(NamedTuple):
+    """What Nesterov's method remembers."""
+
     velocity: Array
     age: Array
     """The iterations since it was last restarted."""
@@ -65,8 +68,8 @@ class GradientDescent(Solver):
         share, age = momentum(age, point.x - ahead.x, move)
         return Move(point, size, moved, _Momentum(share * move, age))
 
-    def _descend(self, objective: Objective, start: Point, last_size: Array) -> Found:
-        def trial(t: Array) -> Array:
+    def _descend(self, objective: Objective, start: Point, last_size: Scalar) -> Found:
+        def trial(t: Scalar) -> Array:
             return proximal_gradient_step(objective, start, t)
 
         xp = namespace(start.x)

@@ -6,7 +6,7 @@ The minimiser is linear in ``lam`` between the points at which a coefficient ent
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.solvers.newton import ProximalNewton
 
 EVENTS = 10  # for each coefficient; only ties that cycle would need more
@@ -28,7 +28,7 @@ def homotopy(H: Array, b: Array, strength: Array, lams: Array) -> Array:
     for j in np.flatnonzero(active).tolist():
         _sweep(swept, j, 1)
     for _ in range(EVENTS * p):
-        # At lam, level + lam * rate is an active coefficient, or the pull on another.
+        # At lam, level + lam * rate is an active coefficient, or the slope on another.
         level, rate = swept[:, p], swept[:, :p] @ (signs * strength)
         side = np.sign(level)
         leaving = np.where(signs * rate > 0, -level / rate, 0.0)
@@ -39,13 +39,13 @@ def homotopy(H: Array, b: Array, strength: Array, lams: Array) -> Array:
         found[done:stop], done = active * (level + lams[done:stop, None] * rate), max(done, stop)
         if done == len(lams):
             break
-        signs[j], active[j] = side[j] * ~active[j], ~active[j]
+        signs[j], active[j] = 0 if active[j] else side[j], not active[j]
         _sweep(swept, j, 1 if active[j] else -1)
     return found
 
 
 def _sweep(matrix: Array, j: int, direction: int) -> None:
-    """In place. The swept rows and columns hold minus the inverse of their block."""
+    """Sweep column j in or out, in place. The swept block holds minus its inverse."""
     pivot = matrix[j, j]
     row, column = matrix[j] / pivot, matrix[:, j].copy()
     matrix -= column[:, None] * row

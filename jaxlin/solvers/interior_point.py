@@ -5,8 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
 from jaxlin.core.progress import Progress
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import irregular
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.piecewise import Piecewise, Smooth
@@ -56,10 +57,8 @@ class _Run:
 
     def advance(self, least_gap: float) -> float:
         # A gap that runs ahead of the balance leaves no room to restore it.
-        aim, refine = (
-            max(min(0.1 * self.gain, self.gap), least_gap),
-            self.gap < ENDGAME * self.objective_scale,
-        )
+        aim = max(min(0.1 * self.gain, self.gap), least_gap)
+        refine = self.gap < ENDGAME * self.objective_scale
         before, model = self.smooth, self.model
         self.point, self.smooth, size = mehrotra_step(
             model, self.point, before, self.curvatures, aim, refine
@@ -164,10 +163,8 @@ def _start(model: Piecewise, x: Array) -> tuple[PrimalDual, Smooth, float]:
     It also gives the typical distance from a kink.
     """
     jump, lines = model.jump, model.lines(x)
-    apart, scatter = (
-        model.at_kinks(lines) - model.place,
-        model.place - _modest(model.place[model.of_rows]),
-    )
+    apart = model.at_kinks(lines) - model.place
+    scatter = model.place - _modest(model.place[model.of_rows])
     far = max(_spread(model, apart), _spread(model, scatter)) or 1.0
     weights = jump / np.maximum(far, abs(apart)) * ~model.is_wall
     curvatures = model.curvatures(lines)
@@ -205,7 +202,7 @@ def _on_kinks(model: Piecewise, point: PrimalDual, typical: float) -> tuple[Arra
     on = (distance < np.minimum(point.share, point.rest)[own]) & (distance < 1e-4)
     snapped = x.copy()
     snapped[line[on]] = model.place[own][on]
-    ends = [objective.evaluate(objective.feasible(each)) for each in (snapped, x)[: 1 + on.any()]]
-    values = [objective.total(end) for end in ends]
-    kept = -int(values[0] > values[-1] + 1e-10 * abs(values[-1]))
-    return ends[kept].x, values[kept]
+    on_kinks = objective.evaluate(objective.feasible(snapped))
+    interior = objective.evaluate(objective.feasible(x)) if on.any() else on_kinks
+    value, least = objective.total(on_kinks), objective.total(interior)
+    return (interior.x, least) if value > least + 1e-10 * abs(least) else (on_kinks.x, value)

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from jaxlin.core.arguments import count
-from jaxlin.core.control import Array, namespace, select, while_loop
+from jaxlin.core.control import namespace, select, while_loop
 from jaxlin.core.record import static
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.steps.gradient_step import polyak_step_size

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
+from jaxlin.core.control import cond, loosened, namespace, select, while_loop
+from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.status.divergence import LEVELLED
@@ -28,39 +29,43 @@ LOG_ROWS = 512
 
 
 class Limits(NamedTuple):
-    tol: Array
-    max_iter: Array
-    pause: Array
+    """When the loop stops."""
+
+    tol: Scalar
+    max_iter: Count
+    pause: Count
     """The iteration at which to hand control back."""
-    pivot: Array
+    pivot: Scalar
     """A smaller Cholesky pivot ends the solve, so that the caller can try better coordinates."""
 
 
 class Audit(NamedTuple):
-    """For a solver without Newton steps of its own: the last one found, and when."""
+    """The last Newton step that was found for a first-order solver, and when."""
 
     newton: NewtonStep
-    residual: Array
+    residual: Scalar
     """The norm of the gradient then."""
-    n_iter: Array
+    n_iter: Count
 
 
 class State(NamedTuple):
+    """All that the loop carries from one iteration to the next."""
+
     move: Move
     audit: Audit | None
-    n_iter: Array
-    is_new: Array
+    n_iter: Count
+    is_new: Flag
     """Whether ``move`` holds only a start, which has yet to be evaluated."""
-    running: Array
-    drifting: Array
+    running: Flag
+    drifting: Flag
     """Whether the objective has levelled off while the steps have not shrunk, as when there is no
     minimum. The loop then pauses for a review."""
     evidence: Evidence
-    optimality: Array
-    highest: Array
+    optimality: Scalar
+    highest: Scalar
     """The objective at the start."""
-    lowest: Array
-    confirmed: Array
+    lowest: Scalar
+    confirmed: Flag
     """Whether the last step cut the gradient, as it does if the curvature is to be trusted."""
     log: Array | None
     """A ring of the latest rows of history."""
@@ -120,7 +125,8 @@ def _examined(
     if audit is None:
         move = solver.direction(objective, move)
         assert move.newton is not None
-        newton, optimality, is_current = move.newton, move.newton.optimality, np.True_
+        newton, optimality = move.newton, move.newton.optimality
+        is_current: Flag = np.True_
         finite &= ~xp.isnan(optimality)
     else:  # such a solver may have no line search to keep it finite
         move = move._replace(point=select(finite | (n_iter == 0), move.point, old.move.point))
@@ -151,14 +157,14 @@ def _examined(
     )
 
 
-def _is_shrinking(newton: NewtonStep, last: NewtonStep) -> Array:
+def _is_shrinking(newton: NewtonStep, last: NewtonStep) -> Flag:
     """Steps that are short but not shrinking come from curvature that is about to vanish, as when
     one wild row dominates it. Only a singular Hessian makes such steps out of rounding errors."""
     singular = newton.pivot < loosened(SINGULAR, newton.direction)
     return (newton.distance <= 0.9 * last.distance) | singular
 
 
-def _is_drifting(newton: NewtonStep, last: NewtonStep, objective_scale: Array) -> Array:
+def _is_drifting(newton: NewtonStep, last: NewtonStep, objective_scale: Scalar) -> Flag:
     """Whether the step promises next to nothing, and yet is not much shorter than the last."""
     x = newton.direction
     levelled = newton.decrement < loosened(LEVELLED, x) * objective_scale
@@ -167,24 +173,22 @@ def _is_drifting(newton: NewtonStep, last: NewtonStep, objective_scale: Array) -
     )
 
 
-def _cut_the_gradient(objective: Objective, old: Point, new: Point) -> Array:
-    """Only an objective that may have cusps needs to show this."""
+def _cut_the_gradient(objective: Objective, old: Point, new: Point) -> Flag:
+    """Whether a step has cut the gradient, which only an objective with cusps has to show."""
     if objective.judged_at(new)[0].is_regular:
         return np.False_
     before, after = (abs(objective.residual(point)).max() for point in (old, new))
     return old.finite & (after < CONFIRMING * before)
 
 
-def _logged(log: Array, n_iter: Array, *entries: Array) -> Array:
-    xp, row = (
-        namespace(log, *entries),
-        np.arange(LOG_ROWS)[:, None] == (n_iter % LOG_ROWS)[None, None],
-    )
-    return xp.where(row, xp.stack(entries)[None], log)
+def _logged(log: Array, n_iter: Count, *entries: Scalar) -> Array:
+    xp = namespace(log, *entries)
+    is_this_row = xp.arange(LOG_ROWS) == n_iter % LOG_ROWS
+    return xp.where(is_this_row[:, None], xp.stack(entries)[None], log)
 
 
 def _audited(
-    objective: Objective, point: Point, audit: Audit, n_iter: Array, tol: Array, last: Array
+    objective: Objective, point: Point, audit: Audit, n_iter: Count, tol: Scalar, last: Flag
 ) -> tuple[Audit, Array]:
     """Optimality for a first-order solver.
 

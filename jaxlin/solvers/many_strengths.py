@@ -3,12 +3,14 @@
 A strength that this does not suit is finished by exact Newton steps.
 """
 
+import enum
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import TINY, Array
+from jaxlin.core.control import TINY
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.solvers.base import Solver
@@ -18,12 +20,20 @@ from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options, Solution, solve
 from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.certificate import smooth_optimality
-from jaxlin.steps.line_search import BLURRED_CHANGE
+from jaxlin.steps.line_search import ROUNDED_CHANGE
 from jaxlin.steps.shared_model import SharedModel
 
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
 LOOSEST = 0.1  # beyond this, the last Newton step is too long to be taken unchecked
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
+
+
+class Sharing(enum.Enum):
+    """Whether strengths share a Hessian, and where their products with it run."""
+
+    NONE = enum.auto()
+    NUMPY = enum.auto()
+    COMPILED = enum.auto()
 
 
 class Method(NamedTuple):
@@ -32,9 +42,7 @@ class Method(NamedTuple):
     solver: Solver
     """For the strengths that are solved alone."""
     options: Options
-    lanes: int = 0
-    """How many strengths share each compiled product with a Hessian. With 1 the products run in
-    NumPy, and with none all strengths are solved alone."""
+    sharing: Sharing = Sharing.NONE
     map: Callable[..., Iterable[Any]] = map
     """Runs the strengths that are solved alone, which may still share passes over the rows."""
 
@@ -46,13 +54,14 @@ def solve_strengths(
 
     Each has ``used`` some of its iterations.
     """
-    (solver, options, lanes, _), found = method, Solutions.unsolved(x)._replace(n_iter=used.copy())
+    solver, options = method.solver, method.options
+    found = Solutions.unsolved(x)._replace(n_iter=used.copy())
     if not x.shape[1]:
         found.objective[:], found.optimality[:] = objective.loss_and_gradient(x)[0], 0
         found.status[:] = verdict(Evidence(certified=True, finite=np.isfinite(found.objective)))
         return found
-    if lanes and objective.dense:
-        window = _Window(objective, lams, found.x, options.tol, lanes)
+    if method.sharing is not Sharing.NONE and objective.dense:
+        window = _Window(objective, lams, found.x, options.tol, method.sharing)
         batched_newton(window, found, window.finite, options.tol, options.max_iter)
 
     def solve_alone(k: int) -> Solution:
@@ -76,10 +85,11 @@ class _Window(Fits):
     max_steps = 25
 
     def __init__(
-        self, objective: LinearObjective, lams: Array, x: Array, tol: float, lanes: int
+        self, objective: LinearObjective, lams: Array, x: Array, tol: float, sharing: Sharing
     ) -> None:
         assert objective.smooth is not None and objective.nonsmooth is not None
-        self._objective, self._lams, self._tol, self._lanes = objective, lams, tol, lanes
+        self._objective, self._lams, self._tol = objective, lams, tol
+        self._compiled = sharing is Sharing.COMPILED
         self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
         self.least_left = 0.2 if PRECISE <= tol <= ROUGH else 1.0
         if tol > ROUGH:
@@ -95,7 +105,9 @@ class _Window(Fits):
 
     def propose(self, todo: Array, x: Array) -> Proposals:
         if self._model is None:
-            self._model = SharedModel(self._objective, x[len(x) // 2], self._lanes, self._tol)
+            self._model = SharedModel(
+                self._objective, x[len(x) // 2], self._tol, compiled=self._compiled
+            )
             self._age, self._stiffness[:] = 0, 1
         lams, self._age = self._lams[todo], self._age + 1
         ridge_slopes = 2 * lams[:, None] * self._ridge * x
@@ -107,7 +119,9 @@ class _Window(Fits):
         sizes = self._objective.magnitudes(steps.z).max(axis=1, keepdims=True) + TINY
         if self._tol < PRECISE:
             sizes = np.minimum(sizes, self._objective.error_scales(steps.z))
-        optimality = smooth_optimality((move / sizes).max(axis=1), steps.decrement, abs(totals))
+        optimality: Array = smooth_optimality(
+            (move / sizes).max(axis=1), steps.decrement, abs(totals)
+        )
         self._last = _LastSteps(x, steps.residual, sizes, self._careful[todo])
         self._careful[todo] |= ~steps.complete
         predicted = totals - steps.decrement / 2
@@ -148,7 +162,7 @@ class _Window(Fits):
         bend = ((slopes - self._slopes[todo]) * move).sum(axis=1)
         above_tangent = change - (self._slopes[todo] * move).sum(axis=1)
         above_tangent = np.where(
-            abs(change) < BLURRED_CHANGE * abs(losses), bend / 2, above_tangent
+            abs(change) < ROUNDED_CHANGE * abs(losses), bend / 2, above_tangent
         )
         above_tangent += self._lams[todo] * (move**2 @ self._ridge)
         lower = (above_tangent <= steps.decrement) & np.isfinite(bend + losses)

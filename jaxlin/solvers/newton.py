@@ -10,8 +10,9 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, tiny, where
+from jaxlin.core.control import loosened, namespace, tiny, where
 from jaxlin.core.record import static
+from jaxlin.core.types import Array, Scalar
 from jaxlin.objectives.base import Objective
 from jaxlin.solvers.base import Move, Solver
 from jaxlin.steps.cholesky import DAMPING
@@ -80,7 +81,7 @@ def along_newton_step(objective: Objective, last: Move, flat: float) -> Move:
     assert last.newton is not None
     x, direction = last.point.x, last.newton.direction
 
-    def trial(t: Array) -> Array:
+    def trial(t: Scalar) -> Array:
         return objective.feasible(x + t * direction)
 
     point, t, moved = line_search(
@@ -89,7 +90,7 @@ def along_newton_step(objective: Objective, last: Move, flat: float) -> Move:
     return last._replace(point=point, size=t, moved=moved)
 
 
-def next_damping(move: Move) -> Array:
+def next_damping(move: Move) -> Scalar:
     """A safeguard: what is added to the Hessian's unit diagonal, if it turns out to be singular.
 
     As in the Levenberg-Marquardt method, it rises after a damped step that had to be cut short, and

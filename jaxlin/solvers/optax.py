@@ -9,8 +9,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxlin.core.arguments import count
 from jaxlin.core.compiled import in_callers_trace, launch
-from jaxlin.core.control import Array, is_traced, namespace
+from jaxlin.core.control import is_traced, namespace
 from jaxlin.core.record import static
+from jaxlin.core.types import Array
 from jaxlin.data.tiled import Chunk
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers.base import Move, Solver

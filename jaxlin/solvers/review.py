@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, cond, loosened, select
+from jaxlin.core.control import cond, loosened, select
+from jaxlin.core.types import Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
@@ -27,10 +28,10 @@ class Stop(NamedTuple):
     point: Point
     newton: NewtonStep
     evidence: Evidence
-    running: Array
-    n_iter: Array
-    highest: Array
-    confirmed: Array
+    running: Flag
+    n_iter: Count
+    highest: Scalar
+    confirmed: Flag
 
     @staticmethod
     def of(state: loop.State) -> Stop:
@@ -46,7 +47,7 @@ class Review(NamedTuple):
     newton: NewtonStep
     """The step that explains its status."""
     drift: Drift
-    nudges: Array
+    nudges: Count
     """How often the solve has been restarted from a point nearby."""
 
     @staticmethod
@@ -92,7 +93,7 @@ def reviewed(solver: Solver, objective: Objective, last: Review, stop: Stop) -> 
 
 def _looking_outwards(
     objective: Objective, drift: Drift, stop: Stop
-) -> tuple[Drift, Array, Point, NewtonStep]:
+) -> tuple[Drift, Flag, Point, NewtonStep]:
     """The drift so far, whether there is no minimum, and the point and the step to report."""
     point, newton = stop.point, stop.newton
     inner, judged = objective.judged_at(point)
@@ -115,7 +116,7 @@ def _looking_outwards(
     return new_drift, diverges, point, newton
 
 
-def _may_have_faded(objective: Objective, stop: Stop) -> Array:
+def _may_have_faded(objective: Objective, stop: Stop) -> Flag:
     """Whether a parameter may have leapt so far along a tail that only rounding is left."""
     if objective.is_convex:
         return np.False_
@@ -124,12 +125,12 @@ def _may_have_faded(objective: Objective, stop: Stop) -> Array:
     return stop.evidence.certified & stop.evidence.finite & is_long
 
 
-def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) -> Exit:
+def _probed(objective: Objective, stop: Stop, nudges: Count, is_newton: bool) -> Exit:
     """Make those probes that the way in which the solve has ended calls for."""
     point, newton = stop.point, stop.newton
     found, suspect = Exit(point.x, np.False_, np.True_), _may_lack_curvature(stop, is_newton)
 
-    def unless_found(wanted: Array, probe: Callable[..., Exit], *more: Array) -> Exit:
+    def unless_found(wanted: Flag, probe: Callable[..., Exit], *more: Count) -> Exit:
         return cond(
             wanted & ~found.lower, lambda: probe(objective, point, newton, *more), lambda: found
         )
@@ -148,7 +149,7 @@ def _probed(objective: Objective, stop: Stop, nudges: Array, is_newton: bool) ->
     return found._replace(higher=found.higher | objective.is_convex)
 
 
-def _may_lack_curvature(stop: Stop, is_newton: bool) -> Array:
+def _may_lack_curvature(stop: Stop, is_newton: bool) -> Flag:
     point, newton = stop.point, stop.newton
     singular = newton.indefinite | (newton.pivot < loosened(SINGULAR, point.x))
     vanished = abs(point.value) < loosened(1e-30, point.x) * abs(stop.highest)

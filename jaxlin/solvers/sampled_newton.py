@@ -4,7 +4,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.sampling import SamplingPlan, plan_samples
@@ -41,6 +41,8 @@ class Metric(NamedTuple):
 
 
 class _Memory(NamedTuple):
+    """What the solver carries from one iteration to the next."""
+
     metric: Metric | None
     previous: Point | None = None
     """Where the last direction was found. It is None at the start."""
@@ -133,7 +135,7 @@ def _with_updated_hessian(objective: LinearObjective, move: Move, rows: int) -> 
 
 
 def _with_new_hessian(objective: LinearObjective, move: Move, rows: int, *, careful: bool) -> Move:
-    """It is a better one than the last, unless only that one's age was to blame."""
+    """The step from a new Hessian: a better one, unless only the last one's age was to blame."""
     (old, previous), point, n = move.memory, move.point, objective.row_count
     replacement, rough, was_exact = old is not None and previous is not None, True, False
     if replacement:

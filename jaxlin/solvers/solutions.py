@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.solvers.solve import Solution
 from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.certificate import NewtonStep
 
 
 class Solutions(NamedTuple):
-    """Each field has a row or an entry for each fit, and is written to in place."""
+    """Fits as they are found. Each field has a row or an entry for each, and is written to."""
 
     x: Array
     objective: Array
@@ -35,7 +35,7 @@ class Solutions(NamedTuple):
 
     @property
     def slopes(self) -> Array | None:
-        """For a loss with kinks, those that the solver chose."""
+        """The rows' slopes that the solver chose, if the loss has kinks."""
         known = self.exact[0] is not None and self.exact[0].slopes is not None
         return np.array([solution.slopes for solution in self.exact]) if known else None
 
@@ -44,8 +44,16 @@ class Solutions(NamedTuple):
             mine[rows] = theirs
 
     def put_one(self, k: int, solution: Solution) -> None:
-        x, objective, status, n_iter, optimality, *_ = solution
-        self.put(k, Solutions(x, objective, status.value, n_iter, optimality, solution))
+        self.x[k], self.objective[k], self.status[k] = (
+            solution.x,
+            solution.objective,
+            solution.status,
+        )
+        self.n_iter[k], self.optimality[k], self.exact[k] = (
+            solution.n_iter,
+            solution.optimality,
+            solution,
+        )
 
     def repeated(self, count: int) -> Solutions:
         return Solutions(*(np.repeat(field, count, axis=0) for field in self))
@@ -53,5 +61,9 @@ class Solutions(NamedTuple):
     def one(self, k: int) -> Solution:
         x, exact = self.x[k], self.exact[k]
         numbers = float(self.objective[k]), Status(self.status[k]), int(self.n_iter[k])
-        rest = exact[5:] if exact else (None, NewtonStep.unknown(x))
-        return Solution(x, *numbers, float(self.optimality[k]), *rest)
+        solution = Solution(x, *numbers, float(self.optimality[k]), None, NewtonStep.unknown(x))
+        if exact is None:
+            return solution
+        return solution._replace(
+            history=exact.history, newton=exact.newton, slopes=exact.slopes, rose=exact.rose
+        )

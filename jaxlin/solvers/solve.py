@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxlin.core.arguments import count, number
 from jaxlin.core.compiled import launch, to_host
-from jaxlin.core.control import Array, loosened, select, while_loop
+from jaxlin.core.control import loosened, select, while_loop
 from jaxlin.core.progress import Progress
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array, Count, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.solvers import loop
 from jaxlin.solvers.base import Solver
@@ -25,6 +26,8 @@ PREDICTABLE = 1e-6  # a gain below this share of the objective is subtracted, no
 
 
 class Options(NamedTuple):
+    """The options of one solve, with their defaults filled in."""
+
     tol: float
     max_iter: int
     history: bool = False
@@ -66,6 +69,8 @@ class History(NamedTuple):
 
 
 class Solution(NamedTuple):
+    """Where one solve has ended, in the objective's own coordinates."""
+
     x: Array
     objective: float
     status: Status
@@ -79,7 +84,7 @@ class Solution(NamedTuple):
     """Whether it ended clearly above a value that it had reached."""
 
     def collapsed(self) -> Solution:
-        """For a scale that has shrunk to nothing. No step leads to that limit."""
+        """This solution, marked as having a scale that has shrunk to nothing."""
         return self._replace(
             status=status_of(Evidence(diverges=True)), newton=NewtonStep.unknown(self.x)
         )
@@ -95,16 +100,16 @@ class Ending(NamedTuple):
     """How a solve in a trace has ended."""
 
     evidence: Evidence
-    n_iter: Array
-    optimality: Array
-    pivot: Array
+    n_iter: Count
+    optimality: Scalar
+    pivot: Scalar
 
     @property
     def status(self) -> Array:
         return verdict(self.evidence)
 
     @property
-    def summary(self) -> tuple[Array, Array, Array]:
+    def summary(self) -> tuple[Count, Count, Scalar]:
         return self.status, self.n_iter, self.optimality
 
 
@@ -176,7 +181,7 @@ class _Stretches:
 
 
 def solve_in_trace(
-    solver: Solver, objective: Objective, x: Array, tol: Array, max_iter: Array
+    solver: Solver, objective: Objective, x: Array, tol: Scalar, max_iter: Count
 ) -> tuple[Array, Ending]:
     """:func:`solve` with no return to the host."""
     limits = loop.Limits(tol, max_iter, max_iter + 1, 0.0)
@@ -187,10 +192,8 @@ def solve_in_trace(
 
     first = Review.first(loop.start(solver, objective, objective.feasible(x), history=False))
     state = while_loop(lambda review: review.state.running, stretch, first).state
-    x, ending = (
-        state.move.point.x,
-        Ending(state.evidence, state.n_iter, state.optimality, state.newton.pivot),
-    )
+    x = state.move.point.x
+    ending = Ending(state.evidence, state.n_iter, state.optimality, state.newton.pivot)
     if solver.second_order:
         x = select(
             ending.status == Status.CONVERGED, objective.feasible(x + state.newton.direction), x

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlin.autodiff.landscape import best_etas, curves_upwards
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed, sample_index
 from jaxlin.inputs.checks import live_rows
 from jaxlin.objectives.linear import LinearObjective
@@ -31,7 +32,11 @@ class ConstantEtas(NamedTuple):
 
     @staticmethod
     def of(shape: Shape, row: Array, observed: Observed) -> ConstantEtas:
-        """Without an intercept, eta is positive if each column keeps to the sign in ``row``."""
+        """The constant etas of a model with this shape.
+
+        Without an intercept, eta is positive if each column keeps to the sign that it has in
+        ``row``.
+        """
         if shape.intercept:
             unit = shape.spread(0.0, 1.0)
             unit[len(unit) - shape.learned * shape.width :] = 0
@@ -83,7 +88,7 @@ def recovered(
     objective: LinearObjective,
     levels: ConstantEtas,
 ) -> Solution:
-    """If the solve was stillborn, ``run`` from the best constant eta."""
+    """The solution, or if it failed at its start, a better one from the best constant eta."""
     if not failed_at_start(solution):
         return solution
     y = levels.observed.y[live_rows(levels.observed.weights)]

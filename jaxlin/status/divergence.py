@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, select, while_loop
+from jaxlin.core.control import EPSILON, cond, loosened, namespace, select, while_loop
+from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.steps.certificate import NewtonStep
 
@@ -33,7 +34,7 @@ class Drift(NamedTuple):
     origin: Array
     first: NewtonStep
     """The step from ``origin``, where the objective first levelled off, if it has."""
-    levelled: Array
+    levelled: Flag
     step: NewtonStep
     """The latest step that drifted, which shows the way to infinity."""
 
@@ -44,20 +45,20 @@ class Drift(NamedTuple):
 
     def examined(
         self, objective: Objective, point: Point, newton: NewtonStep
-    ) -> tuple[Drift, Array]:
-        """With one more such point, and whether they show that there is no minimum."""
+    ) -> tuple[Drift, Flag]:
+        """The evidence with one more such point, and whether it shows there is no minimum."""
         x, direction, value = point.x, newton.direction, objective.total(point)
 
-        def falling() -> tuple[Drift, Array]:
+        def falling() -> tuple[Drift, Flag]:
             return self._replace(step=newton._replace(direction=x)), _vanishes(objective, x, value)
 
-        def level() -> tuple[Drift, Array]:
+        def level() -> tuple[Drift, Flag]:
             origin, first = select(self.levelled, (self.origin, self.first), (x, newton))
             drift = Drift(origin, first, np.True_, newton)
             outlasted = drift.outlasted(x, newton)
             return drift, cond(outlasted, lambda: outlasted, stays_level)
 
-        def stays_level() -> Array:
+        def stays_level() -> Flag:
             far = objective.evaluate(objective.feasible(x + PROBE * direction))
             slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
             lower = objective.total(far) - value <= loosened(1e-12, x) * abs(value)
@@ -70,7 +71,7 @@ class Drift(NamedTuple):
             lambda: cond(newton.decrement >= loosened(LEVELLED, x) * abs(value), falling, level),
         )
 
-    def outlasted(self, x: Array, last: NewtonStep) -> Array:
+    def outlasted(self, x: Array, last: NewtonStep) -> Flag:
         """Whether a solve that drifted has gone on until the curvature sank into rounding.
 
         On the way to a flat minimum, such as that of x**4, the steps would have shrunk, and
@@ -78,7 +79,7 @@ class Drift(NamedTuple):
         """
         first = self.first
 
-        def judged() -> Array:
+        def judged() -> Flag:
             # Otherwise the columns, not the drift, are what leaves so little curvature.
             lost = (first.pivot > 100 * loosened(EPSILON, x)) & (last.pivot < first.pivot / 10)
             length = abs(first.direction).max()
@@ -101,7 +102,7 @@ def runaways(objective: Objective, point: Point, marked: Array) -> tuple[Array, 
     marked = marked & (abs(point.x) > FAR)
     entries = xp.argsort(~marked)
 
-    def is_level(x: Array, own: Array) -> Array:
+    def is_level(x: Array, own: Array) -> Flag:
         def evaluate(state: tuple[Array, Array]) -> tuple[Array, Array]:
             j, values = state
             trial = objective.evaluate(xp.where(own, xp.asarray(SHARES, x.dtype)[j] * x, x))
@@ -126,10 +127,10 @@ def runaways(objective: Objective, point: Point, marked: Array) -> tuple[Array, 
     return while_loop(lambda state: state[0] < 2 * marked.sum(), examine, start)[1:]
 
 
-def _vanishes(objective: Objective, x: Array, value: Array) -> Array:
+def _vanishes(objective: Objective, x: Array, value: Scalar) -> Flag:
     """Whether scaling ``x`` up removes the whole loss for good, as under complete separation."""
 
-    def further(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def further(state: tuple[Count, Scalar, Flag]) -> tuple[Count, Scalar, Flag]:
         k, ceiling, _ = state
         far = (SCALES @ (np.arange(len(SCALES)) == k)) * x
         penalty = (1 + loosened(1e-9, x)) * objective.penalty(far)  # with a margin for rounding

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, select, tiny, while_loop
+from jaxlin.core.control import loosened, namespace, select, tiny, while_loop
+from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.steps.certificate import NewtonStep
 from jaxlin.steps.curvature import curvature_at
@@ -28,13 +29,13 @@ class Exit(NamedTuple):
 
     x: Array
     """Where to go on from, if anywhere is lower."""
-    lower: Array
-    higher: Array
+    lower: Flag
+    higher: Flag
     """Whether the objective rises as it would round a minimum."""
 
 
 def down_the_gradient(
-    objective: Objective, point: Point, newton: NewtonStep, nudges: Array
+    objective: Objective, point: Point, newton: NewtonStep, nudges: Count
 ) -> Exit:
     """Try the gradient step that would gain a little more than counts, if the slope held.
 
@@ -72,7 +73,7 @@ def past_the_step(objective: Objective, point: Point, newton: NewtonStep) -> Exi
     return Exit(x, rise < -_margin(value, newton), (rise > predicted / 3) & (rise < 3 * predicted))
 
 
-def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Array) -> Exit:
+def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Count) -> Exit:
     """Walk outwards in several directions, in each until the objective rises or falls.
 
     They are random, and unless the objective is convex, that of its weakest curvature too. If the
@@ -80,10 +81,8 @@ def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Ar
     """
     xp, sizes, value = namespace(point.x), _sizes(objective, point.x), objective.total(point)
     noise = np.random.default_rng(0).normal(size=(MAX_NUDGES + 1, RANDOM_PROBES, len(sizes)))
-    lines, reaches = (
-        sizes[None] * xp.asarray(noise, sizes.dtype)[nudges],
-        xp.asarray([NUDGE], sizes.dtype),
-    )
+    lines = sizes[None] * xp.asarray(noise, sizes.dtype)[nudges]
+    reaches = xp.asarray([NUDGE], sizes.dtype)
     if not objective.is_convex:
         free = None if objective.nonsmooth is None else (point.x != 0) | (point.gradient == 0)
         inverse = objective.solving(_weakest, point, lines[0] / sizes**2, free)
@@ -98,13 +97,13 @@ def all_round(objective: Objective, point: Point, newton: NewtonStep, nudges: Ar
         higher = ~(rise <= loosened(FLAT, x) * abs(value))
         ends = higher | (k + 1 == len(reaches))
         found = Exit(x, rise < -_margin(value, newton), found.higher | (higher & ~xp.isnan(rise)))
-        return found, line + ends, select(ends, 0 * k, k + 1)
+        return found, *select(ends, (line + 1, 0 * k), (line, k + 1))
 
     start = Exit(point.x, np.False_, np.False_), np.int64(0), np.int64(0)
     return while_loop(lambda state: ~state[0].lower & (state[1] < len(lines)), probe, start)[0]
 
 
-def _margin(value: Array, newton: NewtonStep) -> Array:
+def _margin(value: Scalar, newton: NewtonStep) -> Scalar:
     """The least fall that the last Newton step does not account for."""
     return (
         loosened(LOWER, newton.direction) * abs(value) + abs(newton.decrement) + newton.negligible
@@ -123,7 +122,7 @@ def _sizes(objective: Objective, x: Array) -> Array:
     return namespace(x).where(sizes > 0, sizes, fallback)
 
 
-def nudged(objective: Objective, point: Point, nudges: Array) -> Array:
+def nudged(objective: Objective, point: Point, nudges: Count) -> Array:
     """A random point nearby, from which to leave a saddle that no probe found the way out of."""
     noise = np.random.default_rng(1).normal(size=(MAX_NUDGES + 1, len(point.x)))
     move = NUDGE * _sizes(objective, point.x) * namespace(point.x).asarray(noise)[nudges]

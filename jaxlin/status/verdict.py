@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
 
 
 class Evidence(NamedTuple):
@@ -30,5 +31,5 @@ def verdict(evidence: Evidence) -> Array:
 
 
 def status_of(evidence: Evidence) -> Status:
-    """For one fit on the host."""
+    """The verdict on one fit on the host."""
     return Status(int(verdict(evidence)))

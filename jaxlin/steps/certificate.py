@@ -8,11 +8,12 @@ a gradient, neither depends on units or hides behind ill conditioning. Each func
 :func:`certify` is a safeguard, for a case in which that estimate would mislead.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, tiny, where
+from jaxlin.core.control import loosened, namespace, tiny, where
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.steps.cholesky import DAMPING, SINGULAR, Solved
 from jaxlin.steps.curvature import NOISE_MARGIN, Curvature
@@ -28,22 +29,22 @@ class NewtonStep(NamedTuple):
     """A Newton step, and what it shows about the point that it starts from."""
 
     direction: Array
-    decrement: Array
+    decrement: Scalar
     """Minus the slope along ``direction``: twice the decrease that it promises."""
-    distance: Array
+    distance: Scalar
     """The largest entry of ``direction``, relative to the largest parameter."""
-    optimality: Array
-    certain: Array
+    optimality: Scalar
+    certain: Flag
     """Whether ``optimality`` may be trusted to end the solve."""
-    pivot: Array
+    pivot: Scalar
     """The smallest Cholesky pivot, for a Hessian scaled to a unit diagonal."""
-    damping: Array
-    indefinite: Array
-    softness: Array
+    damping: Scalar
+    indefinite: Flag
+    softness: Scalar
     """About the least curvature over the greatest, for parameters of like size."""
-    negligible: Array
+    negligible: Scalar
     """Beside a singular Hessian, a fall in the objective that is too small to be followed."""
-    plateau: Array = np.False_
+    plateau: Flag = np.False_
     """Whether the objective has been found to be flat round the point, and not least there."""
 
     @staticmethod
@@ -54,14 +55,14 @@ class NewtonStep(NamedTuple):
         )
 
 
-def smooth_optimality(distance: Array, decrement: Array, objective_scale: Array) -> Array:
-    """From a Newton step's relative length, and the fall in the objective that it promises."""
+def smooth_optimality(distance: Scalar, decrement: Scalar, objective_scale: Scalar) -> Any:
+    """The certificate, from a Newton step's relative length and the fall that it promises."""
     gap = loosened(GAP_WEIGHT, distance) * (decrement / objective_scale)
     return namespace(distance, gap).maximum(distance, gap)
 
 
 def kinked_optimality(gap: float, objective_scale: float) -> float:
-    """From a bound on how far the objective lies above its minimum."""
+    """The certificate, from a bound on how far the objective lies above its minimum."""
     return GAP_WEIGHT * gap / objective_scale
 
 
@@ -96,7 +97,7 @@ def certify(objective: Objective, point: Point, hessian: Curvature, solved: Solv
     )
 
 
-def _least_size(objective: Objective, x: Array, hessian: Curvature, singular: Array) -> Array:
+def _least_size(objective: Objective, x: Array, hessian: Curvature, singular: Flag) -> Scalar:
     """The size to judge an error against, if the parameters themselves are about zero.
 
     A singular Hessian resolves them only beside the sizes that cancel in the gradient.
@@ -106,7 +107,9 @@ def _least_size(objective: Objective, x: Array, hessian: Curvature, singular: Ar
     return where(singular, xp.maximum(size, objective.cancellation(x).max()), size)
 
 
-def _step_length(objective: Objective, point: Point, hessian: Curvature, direction: Array) -> Array:
+def _step_length(
+    objective: Objective, point: Point, hessian: Curvature, direction: Array
+) -> Scalar:
     """The step's largest entry, or more if the gradient shows that to be too short.
 
     Large data are scaled by a sample. A wild entry outside it shortens the step, by curvature that
@@ -120,7 +123,7 @@ def _step_length(objective: Objective, point: Point, hessian: Curvature, directi
     )
 
 
-def _damped_no_slope(hessian: Curvature, solved: Solved) -> Array:
+def _damped_no_slope(hessian: Curvature, solved: Solved) -> Flag:
     """Whether a singular Hessian was properly damped, along directions that had no slope.
 
     Otherwise its step says nothing of the distance that is left.
@@ -129,7 +132,7 @@ def _damped_no_slope(hessian: Curvature, solved: Solved) -> Array:
     return no_slope & (solved.damping >= loosened(DAMPING, solved.step))
 
 
-def _is_swamped(hessian: Curvature, coherence: Array) -> Array:
+def _is_swamped(hessian: Curvature, coherence: Scalar) -> Flag:
     """Whether the parameters are so large that they cancel to within the Hessian's precision."""
     cancelled = coherence < 10 * hessian.epsilon
     matters = hessian.noise > 0.01 * hessian.epsilon * hessian.value

@@ -6,8 +6,9 @@ import jax.scipy.linalg
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import Array, loosened, namespace, where, while_loop
+from jaxlin.core.control import loosened, namespace, where, while_loop
 from jaxlin.core.devices import unbatched
+from jaxlin.core.types import Array, Flag, Scalar
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error
@@ -18,24 +19,28 @@ MAX_DAMPING = 1e30  # only a matrix that holds NaN needs more
 
 
 class Solved(NamedTuple):
+    """A step from a linear system, with what solving it showed about the matrix."""
+
     step: Array
-    pivot: Array
+    pivot: Scalar
     """The smallest Cholesky pivot before damping, or infinity if nothing was factorised."""
-    indefinite: Array
-    complete: Array
+    indefinite: Flag
+    complete: Flag
     """False if the work was cut short, so that the step may be far too small."""
-    damping: Array = np.float64(0)
-    unanswered: Array = np.float64(0)
+    damping: Scalar = np.float64(0)
+    unanswered: Scalar = np.float64(0)
     """The squared part of the right-hand side that damping took up, beyond a negligible share."""
 
 
 class Factor(NamedTuple):
+    """The Cholesky factor of a matrix that has been scaled to a unit diagonal, and damped."""
+
     lower: Array
     unit: Array
     """What scales the matrix to a unit diagonal. It is zero for coordinates that are held."""
-    pivot: Array
-    damping: Array
-    indefinite: Array
+    pivot: Scalar
+    damping: Scalar
+    indefinite: Flag
     kept: Array | None = None
     """On the host, held coordinates are left out, and this marks the others."""
 
@@ -55,7 +60,7 @@ class Factor(NamedTuple):
         return Solved(step, self.pivot, self.indefinite, np.True_, self.damping, unanswered)
 
 
-def factorise(matrix: Array, scale: Array, free: Array | None, least: Array) -> Factor:
+def factorise(matrix: Array, scale: Array, free: Array | None, least: Scalar) -> Factor:
     """Factorise the ``free`` part, adding ever more of ``diag(scale)`` until that succeeds.
 
     If it has to be damped at all, it is by at least ``least``.

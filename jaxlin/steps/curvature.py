@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import EPSILON, Array, cond, loosened, namespace, tiny, where, while_loop
+from jaxlin.core.control import EPSILON, cond, loosened, namespace, tiny, where, while_loop
+from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import Bend
 from jaxlin.steps.cholesky import DAMPING, INDEFINITE, Solved, factorise
@@ -14,14 +15,16 @@ NOISE_MARGIN = 64  # a decrease within this multiple of the rounding noise count
 
 
 class _Conjugate(NamedTuple):
+    """The state of conjugate gradients."""
+
     step: Array
     residual: Array
     direction: Array
-    square: Array
+    square: Scalar
     """The residual's squared norm, in units of the objective."""
-    curve: Array
+    curve: Scalar
     """The relative curvature along the last direction."""
-    count: Array
+    steps: Count
     last: Array
     """The direction that ``curve`` belongs to."""
 
@@ -29,19 +32,17 @@ class _Conjugate(NamedTuple):
 class Curvature:
     """A Hessian at a point."""
 
-    matrix: Array
-    """Unless it is matrix-free."""
-
     def __init__(self, objective: Objective, point: Point, diagonal: Array) -> None:
         xp = self.xp = namespace(point.x)
         self.value, self.epsilon = abs(objective.total(point)), loosened(EPSILON, point.x)
-        # Where the objective is flat, use the curvature with which its slope would use it up.
+        # A coordinate may have a slope g but no curvature, as beyond the knot of Huber's loss. It
+        # is given the curvature g**2 / f, for which a Newton step would bring the objective f to 0.
         objective_scale = self.value + abs(point.gradient) @ abs(point.x)
         implied = point.gradient * (
             point.gradient / where(objective_scale > 0, objective_scale, 1.0)
         )
         flat = abs(diagonal) <= loosened(1e-12, point.x) * implied
-        rounding = loosened(1e-10, point.x) * self.value
+        rounding = loosened(1e-10, point.x) * self.value  # a slope that gains less is no slope
         flat &= ~(abs(point.gradient) * objective.greatest_spread < rounding)
         scale = xp.where(flat, implied @ (1.0 * flat), abs(diagonal))
         largest = scale.max(initial=0)
@@ -62,7 +63,7 @@ class Curvature:
     def times(self, v: Array) -> Array:
         raise NotImplementedError
 
-    def coherence(self, x: Array) -> Array:
+    def coherence(self, x: Array) -> Scalar:
         """``x @ H @ x`` as a share of what the diagonal gives: small if ``x`` cancels itself."""
         return self.xp.fmin(abs(x @ self.times(x)) / (x**2 @ self.scale), 1.0)
 
@@ -71,20 +72,20 @@ class Curvature:
         raise NotImplementedError
 
     def weakest(self, v: Array, free: Array | None) -> Array:
-        """From a random ``v``, a direction of little or negative curvature."""
+        """A direction of little or negative curvature, found from a random ``v``."""
         cg = self._iterated(v, free, None, exactly=True)[0]
         return self.xp.where(cg.curve > 0, cg.step, cg.last)
 
     def _iterated(
         self, rhs: Array, free: Array | None, bend: Bend | None, *, exactly: bool
-    ) -> tuple[_Conjugate, Array]:
+    ) -> tuple[_Conjugate, Flag]:
         """Preconditioned conjugate gradients: the last state, and whether it ended in time."""
         xp = self.xp
         scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
         inverse = 1 / scale if free is None else free / scale
         initial = rhs @ (inverse * rhs)
 
-        def unsolved(cg: _Conjugate) -> Array:
+        def unsolved(cg: _Conjugate) -> Flag:
             # Far from the minimum a rough step will do. The last one has to be accurate, since
             # a weakly curved direction can hide in a small residual.
             gain = (rhs @ cg.step) / (self.value + tiny(rhs))
@@ -103,11 +104,11 @@ class Curvature:
             square = residual @ (inverse * residual)
             direction = inverse * residual + square / cg.square * cg.direction
             step = cg.step + size * cg.direction
-            return _Conjugate(step, residual, direction, square, curve, cg.count + 1, cg.direction)
+            return _Conjugate(step, residual, direction, square, curve, cg.steps + 1, cg.direction)
 
         limit = min(MAX_CG_STEPS, 100 + 10 * len(rhs))
         cg = while_loop(
-            lambda cg: unsolved(cg) & (cg.count < limit),
+            lambda cg: unsolved(cg) & (cg.steps < limit),
             iterate,
             _Conjugate(0 * rhs, rhs, inverse * rhs, initial, np.float64(1), np.int64(0), rhs),
         )
@@ -115,15 +116,21 @@ class Curvature:
 
 
 class Dense(Curvature):
-    def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Array) -> None:
+    """A Hessian that has been formed, and is solved by Cholesky's method."""
+
+    def __init__(self, objective: Objective, point: Point, matrix: Array, damping: Scalar) -> None:
         super().__init__(objective, point, matrix.diagonal())
-        self.matrix, self.damping = matrix, damping
+        self._matrix, self.damping = matrix, damping
         if not objective.is_convex:
             # At the saddle of x * y the diagonal vanishes, and says nothing of the other entries.
             unit = 1 / self.xp.sqrt(self.scale)
             self.scale = self.scale * self.xp.fmax(
                 (abs(matrix) * unit[None]).max(axis=1) * unit, 1.0
             )
+
+    @property
+    def matrix(self) -> Array:
+        return self._matrix
 
     def times(self, v: Array) -> Array:
         return self.matrix @ v
@@ -152,7 +159,7 @@ class MatrixFree(Curvature):
     def times(self, v: Array) -> Array:
         return self._times(v)
 
-    def coherence(self, x: Array) -> Array:
+    def coherence(self, x: Array) -> Scalar:
         return 1.0  # not worth a pass over the data
 
     def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
@@ -162,7 +169,7 @@ class MatrixFree(Curvature):
 
 
 def curvature_at(
-    objective: Objective, point: Point, dense: bool | None = None, damping: Array = None
+    objective: Objective, point: Point, dense: bool | None = None, damping: Scalar | None = None
 ) -> Curvature:
     """The exact Hessian, in the form that the objective prefers unless ``dense`` says."""
     if objective.dense if dense is None else dense:

@@ -13,11 +13,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxlin.core.control import Array, namespace, tiny
+from jaxlin.core.control import namespace, tiny
+from jaxlin.core.types import Array
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 
 class Iterate(NamedTuple):
+    """A point of the quadratic model."""
+
     z: Array
     slope: Array
     """The gradient of the quadratic model at ``z``."""

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array, loosened, namespace, select, where, while_loop
+from jaxlin.core.control import loosened, namespace, select, where, while_loop
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 
 # The pace by which sizes change doubles with each trial, so one that is wrong by 1e30 takes 14.
@@ -20,35 +21,37 @@ MAX_PACE = 2.0**40
 
 # Near a minimum, differences of the objective sink into its rounding error while slopes stay
 # accurate. A change this small, or one over so short a move, is taken from the slopes instead.
-BLURRED_CHANGE = 1e-7
-BLURRED_MOVE = 1e-5
+ROUNDED_CHANGE = 1e-7
+SHORT_MOVE = 1e-5
 
 
 class Found(NamedTuple):
     """Where a search has ended. If it has not ``moved``, that is its start."""
 
     point: Point
-    size: Array
-    moved: Array
+    size: Scalar
+    moved: Flag
 
 
 class _Search(NamedTuple):
+    """The state of a search: its best point, a bracket, and the next size to try."""
+
     best: Point
-    best_change: Array
-    low: Array
+    best_change: Scalar
+    low: Scalar
     """The size that gave ``best``."""
-    high: Array
+    high: Scalar
     """The least size known to go too far."""
-    size: Array
-    pace: Array
-    done: Array
+    size: Scalar
+    pace: Scalar
+    done: Flag
 
 
 def line_search(
     objective: Objective,
     start: Point,
-    trial: Callable[[Array], Array],
-    size: Array,
+    trial: Callable[[Scalar], Array],
+    size: Scalar,
     *,
     sufficient: float = 1e-4,
     flat: float = np.inf,
@@ -66,8 +69,8 @@ def line_search(
         promised, remaining = start.gradient @ move + kink, point.gradient @ move + kink
         change = point.value - start.value + kink
         finite = xp.isfinite(change + remaining)
-        blurred = _is_lost_in_rounding(start, move, reach, change, promised)
-        change = where(blurred, (promised + remaining) / 2, change)  # the trapezium rule
+        is_rounding = _is_lost_in_rounding(start, move, reach, change, promised)
+        change = where(is_rounding, (promised + remaining) / 2, change)  # the trapezium rule
 
         better = finite & (change <= sufficient * promised) & (change < search.best_change)
         flat_enough = ~(remaining < flat * promised)
@@ -98,23 +101,23 @@ def line_search(
 
 
 def _is_lost_in_rounding(
-    start: Point, move: Array, reach: Array, change: Array, promised: Array
-) -> Array:
+    start: Point, move: Array, reach: Scalar, change: Scalar, promised: Scalar
+) -> Flag:
     """Whether a difference of two objectives is too small to trust. Their slopes stay accurate."""
-    rounding = loosened(BLURRED_CHANGE, move) * abs(start.value)
+    rounding = loosened(ROUNDED_CHANGE, move) * abs(start.value)
     small_change = (abs(change) <= rounding) & (abs(promised) <= 100 * rounding)
     both_zero = (start.value == 0) & (change == 0)  # as log(cosh(r)) is for any r below 1e-8
-    short_move = abs(move).max(initial=0) <= loosened(BLURRED_MOVE, move) * reach
+    short_move = abs(move).max(initial=0) <= loosened(SHORT_MOVE, move) * reach
     return small_change | both_zero | short_move
 
 
-def _shortening(promised: Array, change: Array, pace: Array) -> Array:
+def _shortening(promised: Scalar, change: Scalar, pace: Scalar) -> Scalar:
     """The factor that leads to the least point of a parabola, kept within about ``1 / pace``."""
     xp = namespace(promised, change, pace)
     return xp.fmin(xp.fmax(promised / (2 * (promised - change)), 0.2 / pace), 1 / pace)
 
 
-def _lengthening(slope_left: Array, pace: Array) -> Array:
+def _lengthening(slope_left: Scalar, pace: Scalar) -> Scalar:
     """The factor that leads to the secant's root, and a little further for a flattening tail."""
     secant = (1 + 2 * slope_left) / (1 - slope_left)
     return where(slope_left < 0.3, secant, pace)

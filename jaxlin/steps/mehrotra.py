@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.objectives.piecewise import Piecewise, Smooth
 from jaxlin.steps.cholesky import Factor, factorise
 
@@ -62,7 +62,7 @@ def mehrotra_step(
         gradient = model.rmatvec(smooth.slopes + model.on_lines(jump * (share + push)))
         moves = model.lines(factor.solve(-gradient).step)
         shares = stiffness * model.at_kinks(moves) + push
-        for _ in range(2 * refine):
+        for _ in range(2 if refine else 0):  # iterative refinement
             slopes = smooth.slopes + model.on_lines(jump * (share + shares))
             slopes[: model.rows] += curvatures * moves[: model.rows]
             left = model.rmatvec(slopes) + penalty @ moves[model.rows :]

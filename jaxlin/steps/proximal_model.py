@@ -1,4 +1,6 @@
-"""Minimising a quadratic model plus a nonsmooth penalty: the subproblem of proximal Newton.
+"""The subproblem of proximal Newton, which is a quadratic model plus a nonsmooth penalty:
+
+    minimise over d:   gradient @ d + d @ hessian @ d / 2 + penalty(x + d)
 
 Two methods take turns. Accelerated proximal gradient finds which coefficients are at a kink, but is
 slow to finish if the Hessian is ill conditioned. A Newton step among the others finishes at once
@@ -10,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import Array, cond, loosened, namespace, select, while_loop
+from jaxlin.core.control import cond, loosened, namespace, select, where, while_loop
 from jaxlin.core.devices import unbatched
+from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.objectives.users_prox import UsersProx
 from jaxlin.steps.cholesky import SINGULAR, Solved
-from jaxlin.steps.curvature import NOISE_MARGIN, Curvature, MatrixFree
+from jaxlin.steps.curvature import NOISE_MARGIN, Curvature, Dense
 from jaxlin.steps.fista import Descent, Iterate, fista_step
 
 MAX_ROUNDS = 50
@@ -30,6 +33,8 @@ SEMISMOOTH_STEPS = 12
 
 
 class _Model(NamedTuple):
+    """The quadratic model at a point, plus the nonsmooth penalty."""
+
     curvature: Curvature
     point: Point
     penalty: Nonsmooth
@@ -37,20 +42,22 @@ class _Model(NamedTuple):
     def at(self, z: Array) -> Iterate:
         return Iterate(z, self.point.gradient + self.curvature.times(z - self.point.x))
 
-    def change(self, old: Iterate, new: Iterate) -> Array:
+    def change(self, old: Iterate, new: Iterate) -> Scalar:
         return (old.slope + new.slope) @ (new.z - old.z) / 2 + self.penalty.change(old.z, new.z)
 
-    def is_negligible(self, correction: Array, z: Array, rounding: float) -> Array:
+    def is_negligible(self, correction: Array, z: Array, rounding: float) -> Flag:
         whole = NEGLIGIBLE * abs(z - self.point.x).max()
         return abs(correction).max() <= whole + rounding * abs(z).max()
 
 
 class _Turn(NamedTuple):
+    """The outcome of a Newton step on the model."""
+
     iterate: Iterate
     solved: Solved
-    on_course: Array
+    on_course: Flag
     """Whether the kinks are right, so that Newton steps alone will finish."""
-    pruning: Array = np.False_
+    pruning: Flag = np.False_
     """Whether a singular face led to a kink. Gradient steps would only undo that."""
 
 
@@ -75,10 +82,8 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
         # On an indefinite model, a lower value need not lie downhill from the start.
         downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
         new = select(downhill | solved.complete, new, old)
-        gain = -model.change(start, new)
-        far = gain > loosened(1e-9, point.x) * curvature.value
-        enough = (-model.change(old, new) < ENOUGH * gain) & far & ~pruning
-        enough |= gain > 10 * curvature.value  # the model promises too much to be worth refining
+        enough = _is_good_enough(model, start, old, new, pruning)
+        # A round that only prunes is cheap, and a large support may need many.
         rounds = rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
         return new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill
 
@@ -91,6 +96,17 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
     stuck = ~solved.complete & (end.z == point.x).all()
     plain = penalty.prox(point.x - point.gradient / metric, 1 / metric)
     return solved._replace(step=select(stuck, plain, end.z) - point.x)
+
+
+def _is_good_enough(
+    model: _Model, start: Iterate, old: Iterate, new: Iterate, pruning: Flag
+) -> Flag:
+    """Whether an inexact step will do, as it does far from the objective's minimum."""
+    gain, value = -model.change(start, new), model.curvature.value
+    is_far = gain > loosened(1e-9, new.z) * value
+    has_slowed = (-model.change(old, new) < ENOUGH * gain) & ~pruning
+    promises_too_much = gain > 10 * value
+    return (is_far & has_slowed) | promises_too_much
 
 
 def _face_step(model: _Model, old: Iterate) -> _Turn:
@@ -106,7 +122,8 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
         size = xp.minimum(1.0, xp.maximum(state[1] / 4, xp.where(state[1] > reach, reach, 0.0)))
         return model.at(face.slide(size * solved.step)), size
 
-    exact, shortest = np.True_, reach
+    exact: Flag = np.True_
+    shortest = reach
     if face.bend is not None:
         exact = model.is_negligible(solved.step, old.z + solved.step, loosened(1e-12, old.z))
         shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
@@ -137,11 +154,11 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
     # Where columns differ in units, rounding can hide the whole of a step along some of them.
     rounding = 100 * curvature.epsilon * xp.maximum(stiffness.max(), 1 / stiffness.min())
 
-    def turn(iterate: Iterate, complete: Array) -> _Turn:
+    def turn(iterate: Iterate, complete: Flag) -> _Turn:
         complete &= rounding < loosened(1e-6, step)
         return _Turn(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
 
-    if isinstance(curvature, MatrixFree):
+    if not isinstance(curvature, Dense):
         moved = penalty.prox(old.z - step * old.slope, step) - old.z
         return turn(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
     identity = np.eye(len(step))
@@ -159,11 +176,11 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
         landed = model.at(penalty.prox(current.z - safe * current.slope, safe))
         done = model.is_negligible(correction, current.z, rounding)
         objective_scale = abs(landed.slope) @ abs(landed.z) + curvature.value
-        lower = model.change(best, landed) <= done * rounding * objective_scale
+        lower = model.change(best, landed) <= where(done, rounding * objective_scale, 0.0)
         return (
             current,
             select(lower, landed, best),
-            count + 1 + done * SEMISMOOTH_STEPS,
+            select(done, count + SEMISMOOTH_STEPS, count + 1),
             done & lower,
         )
 

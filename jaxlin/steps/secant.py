@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from jaxlin.core.control import Array
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import Bend
 from jaxlin.steps.cholesky import DAMPING, Factor, Solved, factorise
@@ -31,13 +31,11 @@ class UpdatedHessian:
         bend, expected = move @ change, move @ predicted
         if 0 < 0.1 * expected < bend < 10 * expected:
             pair = change / np.sqrt(bend), predicted / np.sqrt(expected)
-            self.vectors, self.signs = (
-                np.vstack([self.vectors, *pair]),
-                np.append(self.signs, (1, -1)),
-            )
+            self.vectors = np.vstack([self.vectors, *pair])
+            self.signs = np.append(self.signs, (1, -1))
 
     def solve(self, scale: Array, rhs: Array, free: Array | None) -> Solved:
-        """By Woodbury's identity, with a new factor only when the free coordinates change."""
+        """Solve by Woodbury's identity. The factor changes only if the free coordinates do."""
         key = None if free is None else free.tobytes()
         if self._factor is None or self._factor[0] != key:
             self._factor = key, factorise(self.matrix, scale, free, self.damping), []
@@ -53,13 +51,15 @@ class UpdatedHessian:
 
 
 class Secant(Dense):
+    """An :class:`UpdatedHessian` as the curvature at a point."""
+
     def __init__(self, objective: Objective, point: Point, hessian: UpdatedHessian) -> None:
         Curvature.__init__(self, objective, point, hessian.matrix.diagonal())
         self._hessian, self.damping = hessian, hessian.damping
 
     @functools.cached_property
     def matrix(self) -> Array:
-        """Only a penalty with curvature of its own needs the updates written out."""
+        """The matrix with its updates, which only a penalty with curvature needs written out."""
         hessian = self._hessian
         return hessian.matrix + (hessian.vectors.T * hessian.signs) @ hessian.vectors
 

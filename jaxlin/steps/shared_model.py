@@ -8,7 +8,8 @@ from scipy.linalg import lapack
 
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch, to_host
-from jaxlin.core.control import TINY, Array, namespace, while_loop
+from jaxlin.core.control import TINY, namespace, while_loop
+from jaxlin.core.types import Array
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import LinearObjective
@@ -20,7 +21,7 @@ from jaxlin.steps.newton_step import newton_step
 
 # Working sets are padded to one of these sizes, each of which takes about 0.2 s to compile.
 SIZES = 64, 256, 512, 768, 1152, 1728, 2592, 4096
-LANES = 8  # a product with this many vectors takes twice as long as with one
+STRENGTHS_A_PRODUCT = 8  # a product with this many vectors takes twice as long as with one
 MAX_STEPS = 1000  # by then a factorisation for each strength would have been as quick
 HOST_STEPS = 200  # the same for steps that run in NumPy
 ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
@@ -31,7 +32,7 @@ def padded_size(size: int) -> int:
 
 
 class Steps(NamedTuple):
-    """Each field has a row or an entry for each strength."""
+    """Proximal Newton steps. Each field has a row or an entry for each strength."""
 
     z: Array
     """Where the step leads."""
@@ -42,6 +43,8 @@ class Steps(NamedTuple):
 
 
 class _Model(NamedTuple):
+    """The parts of the quadratic model that all strengths share."""
+
     matrix: Array
     ridge: Array
     kinks: Nonsmooth
@@ -50,8 +53,8 @@ class _Model(NamedTuple):
 class SharedModel:
     """The Hessian of the loss at one point, standing in for that at points nearby."""
 
-    def __init__(self, objective: LinearObjective, x: Array, lanes: int, tol: float) -> None:
-        self._objective, self._lanes, size = objective, lanes, len(x)
+    def __init__(self, objective: LinearObjective, x: Array, tol: float, *, compiled: bool) -> None:
+        self._objective, self._compiled, size = objective, compiled, len(x)
         assert objective.smooth is not None and objective.nonsmooth is not None
         self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
         self._unit = objective.mean_weight  # keeps the Hessian within float32's range
@@ -60,7 +63,7 @@ class SharedModel:
         diagonal = abs(self._gram.diagonal()).astype(float)
         self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
         self._model = _Model(self._gram, self._ridge, self._kinks)
-        if lanes > 1:
+        if compiled:
             self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
         # For a quadratic loss the model is the objective, so the first step can be the answer.
         self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
@@ -68,7 +71,7 @@ class SharedModel:
         self._factor: tuple[Array, Array] | None = None
 
     def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
-        """In float64, with the ridge."""
+        """The Hessian at one strength in float64, with the ridge's."""
         matrix = self._gram * np.float64(stiffness * self._unit)
         np.einsum("ii->i", matrix)[:] += 2 * lam * self._ridge
         return matrix
@@ -86,7 +89,7 @@ class SharedModel:
             z[quick], slope, complete[quick] = self._descend(*own)
             residual[quick] = kinks.times(lams[quick, None]).residual(z[quick], slope)
         for k in np.flatnonzero(careful):
-            alone, point = objective.at(lams[k]), Point(*(field[k] for field in points))
+            alone, point = objective.at(lams[k]), Point(x[k], np.take(points.value, k), gradient[k])
             matrix = alone.fix_gauge(
                 self.matrix(lams[k], stiffness[k]), alone.gauge_among(x[k] != 0)
             )
@@ -144,12 +147,11 @@ class SharedModel:
         vectors = np.zeros((count, 3, len(self._model.ridge)))
         vectors[:, 0, :size], vectors[:, 1, :size], vectors[:, 2, size:] = x, gradient, 1
         vectors[:, 2, :size] = self._kinks.metric(scales)
-        if self._lanes == 1:
+        if not self._compiled:
             z, slope, complete = _fista(self._model, numbers, vectors, HOST_STEPS)
         else:
-            groups = (
-                np.arange(count + -count % self._lanes).reshape(-1, self._lanes).clip(0, count - 1)
-            )
+            padded = np.arange(count + -count % STRENGTHS_A_PRODUCT).clip(max=count - 1)
+            groups = padded.reshape(-1, STRENGTHS_A_PRODUCT)
             ends = to_host(
                 [launch(_fista, self._model, numbers[g], vectors[g], MAX_STEPS) for g in groups]
             )
@@ -165,7 +167,7 @@ def _padded(values: Array, size: int) -> Array:
 
 
 def _fista(model: _Model, numbers: Array, vectors: Array, most: int) -> tuple[Array, Array, Array]:
-    """For several strengths in step, with a row of ``numbers`` and of ``vectors`` for each.
+    """Run FISTA for several strengths in step, from a row of ``numbers`` and ``vectors`` each.
 
     The iterates are float64. Only their moves are rounded, for the product.
     """
