@@ -135,3 +135,68 @@ def test_check_finds_the_same(place):
     data.pop("weights", None)
     assert jl.check(jl.huber(), **data).ok
     assert [finding.kind for finding in jl.check(jl.quantile(), **data).findings] == ["kink"]
+
+
+def streamed(*arrays):
+    return jl.Batches(lambda: [arrays])
+
+
+def test_rows_of_weight_zero_belong_to_no_cluster_or_fold():
+    columns, groups = X[:, :3], np.arange(N) // 20
+    weights, holed = 1.0 * (groups > 9), np.where(groups > 9, groups, np.nan)
+    for call in (
+        lambda *data, **rest: jl.bootstrap(jl.ridge(), *data, draws=3, cluster=holed, **rest).coef,
+        lambda *data, **rest: jl.infer(jl.squared_error, *data, cluster=holed, **rest).se,
+        lambda *data, **rest: (
+            jl.cross_validate(jl.ridge(), *data, groups=holed, lambdas=[9], **rest).se
+        ),
+        lambda *data, **rest: (
+            jl.cross_validate(jl.ridge(), *data, folds=groups // 5, lambdas=[9], **rest).se
+        ),
+    ):
+        assert_close(call(streamed(columns, Y, weights)), call(columns, Y, weights=weights), 1e-5)
+
+
+def test_a_fold_does_not_start_from_what_its_held_out_rows_taught():
+    group = np.arange(N) // 200
+    columns, y = np.column_stack([X[:, :3], group == 1, group == 2]), Y + 9 * group
+    model = jl.squared_error + jl.l1(factors=[1, 1, 1, 0, 0])
+    found, expected = (
+        jl.cross_validate(model, *data, lambdas=[5, 1], folds=group).mean_loss
+        for data in ([streamed(columns, y)], (columns, y))
+    )
+    assert_close(found, expected, 1e-3)
+
+
+def test_a_wide_ridge_has_one_default_grid():
+    wide = X[:30], Y[:30]
+    expected = jl.path(jl.ridge(), *wide, n_lambdas=3).lambdas
+    for data in [streamed(*wide)], (sp.csr_array(wide[0]), wide[1]):
+        np.testing.assert_allclose(jl.path(jl.ridge(), *data, n_lambdas=3).lambdas, expected)
+
+
+def test_a_short_stream_may_leave_a_fold_or_a_draw_empty():
+    short = streamed(X[:6, :2], Y[:6])
+    for seed in range(5):
+        assert np.isfinite(jl.cross_validate(jl.ridge(), short, lambdas=[1], seed=seed).se).all()
+    with pytest.warns(jl.ConvergenceWarning, match="empty"):
+        assert jl.bootstrap(jl.ridge(), streamed(X[:2, :2], Y[:2]), draws=40).failures["empty"]
+
+
+def test_a_fold_that_lacks_a_class_is_refused_on_a_stream_too():
+    rare = np.where(np.arange(N) == 5, 3, GRADES)
+    with pytest.raises(ValueError, match="fold 2 trains on no row of class 3"):
+        jl.cross_validate(jl.softmax + jl.l2(), streamed(X, rare), folds=np.arange(N) % 3)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_errors_of_nearly_equal_columns_that_are_mostly_zero(seed):
+    rng = np.random.default_rng(seed)
+    base, noise = rng.normal(size=(400, 3)) * (rng.random((400, 3)) < 0.4), rng.normal(size=400)
+    y, near = (
+        base[:, 0] + rng.normal(size=400) > 0,
+        np.column_stack([base, base[:, 0] + 1e-7 * noise]),
+    )
+    expected = 1e7 * jl.infer(jl.logistic01, np.column_stack([base, noise]), y).se[-1]
+    for data in [streamed(near, y)], (near, y):
+        assert jl.infer(jl.logistic01, *data).se[-1] == pytest.approx(expected, rel=1e-5)

@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 
 from jaxlin.analysis.check_penalty import about_penalty
 from jaxlin.autodiff.evaluator import evaluate
-from jaxlin.autodiff.row_loss import stage_scalar
 from jaxlin.autodiff.staging import Staged
+from jaxlin.autodiff.users_functions import stage_scalar
 from jaxlin.core.control import EPSILON
 from jaxlin.core.record import Record
 from jaxlin.core.types import Array
 from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import require_finite
 from jaxlin.models.model import ModelLike, as_model
+from jaxlin.models.terms import Custom
 from jaxlin.problems.problem import Given
 from jaxlin.problems.target import Target
 from jaxlin.solvers.newton import Newton
@@ -60,6 +61,12 @@ class _Scan(NamedTuple):
     value: Array
     slope: Array
     curvature: Array
+
+    @property
+    def typical_slope(self) -> Array:
+        """Its median size along each line, or 0 if it is NaN all along."""
+        sizes = np.where(np.isnan(self.slope).all(axis=1, keepdims=True), 0.0, abs(self.slope))
+        return np.nanmedian(sizes, axis=1, keepdims=True)
 
 
 def check(
@@ -139,7 +146,7 @@ def check(
     ]
     coefficients = problem.shape._replace(intercept=False, learned=0, pinned=None)
     findings += [Finding(*each) for each in about_penalty(problem.penalty, coefficients)]
-    return Report(repr(loss), findings)
+    return Report(repr(model if model.penalty.has(Custom) else loss), findings)
 
 
 def _along(loss: Staged, lines: Array, targets: Array, t: Array) -> tuple[Array, Array, Array]:
@@ -159,7 +166,7 @@ def _disagrees(grid: _Scan, local: Array, scan: Callable[[Array], _Scan]) -> Arr
         f, derivative = getattr(grid, lower), getattr(grid, upper)
         left, right = (f - getattr(below, lower)) / h, (getattr(above, lower) - f) / h
         # The terms inside a loss can be far larger than their sum.
-        terms = abs(f) + (1 + abs(grid.t)) * np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+        terms = abs(f) + (1 + abs(grid.t)) * grid.typical_slope
         margin = abs(right - left) + 1e-4 * abs(derivative) + 1e3 * EPSILON * terms / h
         apart = np.isfinite(derivative) & (abs(derivative - (left + right) / 2) > margin)
         # At a kink, a curvature of zero is as good as any.
@@ -184,7 +191,7 @@ def _jumps(grid: _Scan, local: Array, scan: Callable[[Array], _Scan]) -> tuple[A
     # The ends are moved off the round numbers, where autodiff may give neither side's slope.
     ends = grid.t + 1e-5 * np.pi * local
     low, high = scan(ends), scan(np.hstack([ends[:, 1:], ends[:, -1:]]))
-    size = abs(low.slope) + abs(high.slope) + np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+    size = abs(low.slope) + abs(high.slope) + grid.typical_slope
     for _ in range(BISECTIONS):
         middle = scan(low.t + 0.49 * (high.t - low.t))
         keep = high.t - low.t < 1e-11 * local + 10 * EPSILON * abs(low.t)
@@ -198,6 +205,6 @@ def _bends_down(grid: _Scan) -> Array:
     """Where the value lies under the tangent at its neighbour, on both sides of an interval."""
     width, rise = np.diff(grid.t), np.diff(grid.value)
     left, right = grid.slope[:, :-1], grid.slope[:, 1:]
-    typical = np.nanmedian(abs(grid.slope), axis=1, keepdims=True)
+    typical = grid.typical_slope
     margin = 1e-7 * (abs(left) + abs(right) + typical)
     return (right < left - margin) & (rise <= left * width) & (rise >= right * width)

@@ -155,7 +155,7 @@ def cross_validate(
 
     def refit(fold: Problem, lams: Array) -> PathFits:
         own = Strengths(fold, solver, request)
-        return own.expanded(own.solve(lams, bar, default_grid=lambdas is None, near=table))
+        return own.expanded(own.solve(lams, bar, default_grid=lambdas is None))
 
     with np.errstate(all="ignore"), single_threaded_blas():
         strengths = read_strengths(problem, solver, request)

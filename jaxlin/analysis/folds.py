@@ -7,9 +7,11 @@ import numpy as np
 
 from jaxlin.core.arguments import count
 from jaxlin.core.types import Array
+from jaxlin.data.in_memory import Execution
 from jaxlin.data.row_keys import RowIds, Scheme, random_bits
-from jaxlin.inputs.labels import read_labels
+from jaxlin.inputs.labels import Coding, read_labels
 from jaxlin.inputs.series import columns_of, is_native_frame
+from jaxlin.matrices.block import Scaling
 from jaxlin.problems.problem import Problem
 
 ROW_NUMBERS = (
@@ -90,8 +92,9 @@ def _listed(pairs: list[Any], outline: Problem) -> list[Fold]:
     alive = np.zeros(len(outline.X), bool)
     alive[outline.live] = True
     listed = [[_rows(part, alive, k) for part in pair] for k, pair in enumerate(pairs)]
-    for k, (train, _) in enumerate(listed):
-        _require_classes(outline, train, k)
+    if (coding := outline.target.coding) is not None:
+        for k, (train, _) in enumerate(listed):
+            _require_classes(coding, outline.target.y[train], k)
     return [Fold.of_rows(train, test, len(alive)) for train, test in listed]
 
 
@@ -112,7 +115,21 @@ def _without_outline(
     def label(ids: RowIds) -> Array:
         return random_bits(ids.keys, seed) % folds if labels is None else labels[ids.positions]
 
-    return [Fold.of_label(label, k) for k in range(folds)]
+    dealt = [Fold.of_label(label, k) for k in range(folds)]
+    if (coding := problem.target.coding) is not None:
+        for k, codes in enumerate(problem.map(lambda fold: _codes_in(problem, fold.train), dealt)):
+            _require_classes(coding, codes, k)
+    return dealt
+
+
+def _codes_in(problem: Problem, scheme: Scheme) -> Array:
+    """The classes that have any weight under a scheme, from a pass."""
+    assert problem.target.coding is not None
+    codes, p = problem.target.coding.codes, problem.shape.p
+    scaling = Scaling(np.zeros(p), np.ones(p), intercept=False)
+    rows = problem.weighted(scheme).rows(problem.observed, scaling, Execution.NUMPY)
+    counts = rows.sum_on_host(lambda part: np.isin(codes, part.observed.y).astype(int), 2**20)
+    return codes[counts > 0]
 
 
 def _shuffled(units: int, folds: int, seed: int, kind: str) -> Array:
@@ -158,11 +175,10 @@ def _rows(index: Any, alive: Array, k: int) -> Array:
     return rows[alive[rows]]
 
 
-def _require_classes(problem: Problem, train: Array, k: int) -> None:
-    if (coding := problem.target.coding) is not None:
-        missing = coding.classes[~np.isin(coding.codes, problem.target.y[train])]
-        if len(missing):
-            raise ValueError(
-                f"fold {k} trains on no row of class {missing.tolist()[0]!r}, so it cannot score "
-                "one; each class needs rows in at least two folds"
-            )
+def _require_classes(coding: Coding, trained: Array, k: int) -> None:
+    missing = coding.classes[~np.isin(coding.codes, trained)]
+    if len(missing):
+        raise ValueError(
+            f"fold {k} trains on no row of class {missing.tolist()[0]!r}, so it cannot score "
+            "one; each class needs rows in at least two folds"
+        )

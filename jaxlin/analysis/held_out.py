@@ -108,6 +108,10 @@ class HeldOut:
 
         def trained(fold: Fold) -> PathFits:
             own = problem.reweighted(fold.train)
+            if not own.weight:
+                raise ValueError(
+                    "one fold holds out every row, since there are so few; try another seed"
+                )
             return refit(own, self._lams * (own.weight / problem.weight))
 
         def tested(job: tuple[Fold, PathFits]) -> tuple[PathFits, _Tested]:
@@ -136,6 +140,7 @@ class HeldOut:
 
     def _defined(self, tests: Sequence[_Tested]) -> Sequence[_Tested]:
         """The folds on which the metric has a value. It warns of any others."""
+        tests = [test for test in tests if test.weight]  # a short stream may leave a fold empty
         errors = [test.error for test in tests if test.error is not None]
         if len(errors) == len(tests):
             raise errors[0]
@@ -175,8 +180,6 @@ class HeldOut:
         scaling = Scaling(centre, np.ones(len(centre)), intercept=True)
         rows = problem.weighted(fold.test).rows(problem.observed, scaling, Execution.NUMPY)
         losses, floor, weight = rows.sum_on_host(sums, ETA_ELEMENTS // table.intercept.size + 1)
-        if not weight:
-            raise ValueError("a fold has no rows to hold out; use fewer folds")
         return _Tested(losses / weight, floor / weight, weight)
 
     def leaving_one_out(self, seed: int, bar: Progress) -> Scores:

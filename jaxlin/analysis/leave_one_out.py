@@ -87,8 +87,8 @@ def _root_off_kinks(objective: LinearObjective, x: Array) -> Array:
     """The :func:`inverse_root` of the Hessian, with the coefficients at a kink held there."""
     assert isinstance(objective.nonsmooth, Kinks)
     face, hessian = objective.nonsmooth.face(x), objective.replace(gauge=None).hessian(x)
-    if face.bend is not None:
-        hessian += face.bend.matrix()
+    if face.group_hessian is not None:
+        hessian += face.group_hessian.matrix()
     return inverse_root(objective.fix_gauge(hessian, objective.gauge_among(face.free)), face.free)[
         0
     ]

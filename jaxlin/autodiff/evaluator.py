@@ -58,7 +58,7 @@ class Step(NamedTuple):
 
 
 class NumpyProgram:
-    """A function from arrays to arrays, all of which have the two row axes at the end."""
+    """A function from arrays to arrays, which all end in an axis of fits and an axis of rows."""
 
     def __init__(self, jaxpr: Any, results: Any = None) -> None:
         self.results = results

@@ -6,9 +6,7 @@
 They are taken in eta alone. ``objectives/chain_rule.py`` carries them over to the coefficients.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -17,11 +15,11 @@ import numpy as np
 
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.indexing import disagree, guarded
-from jaxlin.autodiff.logarithms import with_safe_logarithms
-from jaxlin.autodiff.polynomials import degrees
-from jaxlin.autodiff.staging import Staged, stage, stand_in
+from jaxlin.autodiff.jaxprs import degrees
+from jaxlin.autodiff.staging import Staged, stand_in
+from jaxlin.autodiff.users_functions import stage_scalar
 from jaxlin.core.compiled import MAX_PROGRAMS
-from jaxlin.core.control import is_traced, namespace
+from jaxlin.core.control import namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array, Flag
@@ -34,7 +32,7 @@ class RowLoss(Record):
     """A loss for one row, with its derivatives and what is known of its shape."""
 
     source: Loss | Staged
-    """A built-in loss, or a snapshot of a user's that gives the value and the slope together."""
+    """A built-in loss, or a user's that has been traced to a jaxpr for its value and its slope."""
     shape: tuple[int, ...] = static()
     """The shape of eta."""
     integer: bool = static(default=False)
@@ -69,19 +67,20 @@ class RowLoss(Record):
 
     def curvature(self, eta: Array, y: Array) -> Array:
         """The row's Hessian in eta: a number, or a square matrix for a vector of etas."""
-        if not self.shape:
-            return self.curvature_times(eta, y, jnp.ones_like(eta))
         if isinstance(self.source, Loss) and not self.separate:
-            return jax.hessian(self.source)(eta, self._as_taken(y))
-        # A snapshot holds its own gradient, which may come from a rule of the user's.
-        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
+            return self._off_cusps(jax.hessian(self.source)(eta, self._as_taken(y)))
+        # A user's loss was traced together with its gradient, which may have a custom rule.
+        return self._off_cusps(jax.jacfwd(lambda eta: self(eta, y)[1])(eta))
 
     def curvature_times(self, eta: Array, y: Array, direction: Array) -> Array:
         """The row's Hessian times ``direction``, which is the slope's derivative along it."""
-        product = jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1]
+        return self._off_cusps(jax.jvp(lambda eta: self(eta, y)[1], (eta,), (direction,))[1])
+
+    def _off_cusps(self, curvature: Array) -> Array:
+        """An eta that is exactly on a cusp has infinite curvature, which counts as none."""
         if self.regular or self.shape:
-            return product
-        return jnp.where(jnp.isinf(product), 0.0, product)  # eta is exactly on a cusp
+            return curvature
+        return jnp.where(jnp.isinf(curvature), 0.0, curvature)
 
     def _as_taken(self, y: Array) -> Array:
         return y.astype(int if self.integer else float)
@@ -171,76 +170,3 @@ def row_loss(
                 return snapshot(not integer)
         except TypeError, IndexError, ValueError, AssertionError:
             raise error from error.__cause__
-
-
-def stage_scalar(
-    function: Callable[..., Any],
-    name: str,
-    *examples: Any,
-    as_written: bool = False,
-    traced: bool = False,
-) -> Staged:
-    """Stage a user's function with its gradient, or say how it has to be rewritten."""
-
-    def checked(*args: Any) -> Array:
-        result = function(*args)
-        if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
-            raise TypeError(f"{name} must return a number, not {type(result).__name__}")
-        if np.size(result) != 1:
-            raise ValueError(
-                f"{name} must return one number, not an array of shape {np.shape(result)}; "
-                "reduce it, for example with jnp.sum"
-            )
-        if np.iscomplexobj(result):
-            raise TypeError(f"{name} must return a real number, not a complex one")
-        return jnp.asarray(result, float).reshape(())
-
-    with explained_tracing(name):
-        return stage(
-            jax.value_and_grad(checked if as_written else with_safe_logarithms(checked)),
-            *examples,
-            traced=traced,
-        )
-
-
-def stage_function(function: Callable[..., Any], name: str, size: int, traced: bool) -> Staged:
-    """:func:`stage_scalar` for a function of one flat vector, whose indices must be in range."""
-    staged = stage_scalar(function, name, np.zeros(size), traced=traced)
-    if not traced:
-        require_in_range(staged, name, (size,))
-    return staged
-
-
-def require_in_range(staged: Staged, name: str, shape: tuple[int, ...]) -> None:
-    """Refuse a function of one array that reads past the end of some array."""
-    if not is_traced(staged) and (copy := guarded(staged)) is not None:
-        x = np.random.default_rng(0).uniform(0.2, 0.8, shape)
-        if evaluate(_values_disagree, staged, copy, x):
-            raise IndexError(
-                f"{name} reads an array at an index that is out of range; count from 0"
-            )
-
-
-def _values_disagree(function: Staged, copy: Staged, x: Array) -> Flag:
-    return disagree(*(jax.tree.leaves(each(x))[0] for each in (function, copy))).any()
-
-
-@contextlib.contextmanager
-def explained_tracing(name: str) -> Iterator[None]:
-    """Turn JAX's complaints about a user's function into how it has to be rewritten."""
-    try:
-        yield
-    except jax.errors.TracerBoolConversionError as error:
-        raise TypeError(
-            f"{name} branches on a value with Python's if, and, or, max or min; write "
-            "jnp.where(condition, a, b), jnp.maximum or jnp.minimum instead"
-        ) from error
-    except (
-        jax.errors.TracerArrayConversionError,
-        jax.errors.TracerIntegerConversionError,
-        jax.errors.ConcretizationTypeError,
-    ) as error:
-        raise TypeError(
-            f"{name} passes a value to NumPy, SciPy, math, float() or int(), which JAX cannot "
-            "follow; write it with jax.numpy instead (jnp.exp for np.exp, and so on)"
-        ) from error

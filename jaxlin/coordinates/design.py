@@ -52,16 +52,19 @@ class Design(Coordinates):
         return self.shape.intercept
 
     def find_dependence(self) -> Dependence:
-        p, smooth = self.shape.p, self.parts.smooth
-        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / self.problem.weight)
-        factor = self.problem.triangular_factor(self.centre, self.scale) / np.sqrt(
-            self.problem.weight
-        )
-        return find_dependence(factor, self.centre / self.scale, ridge, self.intercept)
+        return self._dependence_and_means()[0]
+
+    def _dependence_and_means(self) -> tuple[Dependence, Array]:
+        """The means are those of the scaled columns, which need not have been centred on them."""
+        p, smooth, weight = self.shape.p, self.parts.smooth, self.problem.weight
+        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / weight)
+        factor = self.problem.triangular_factor(self.centre, self.scale) / np.sqrt(weight)
+        means = factor[0, 1:] / factor[0, 0] if self.intercept else np.zeros(p)
+        return find_dependence(factor, self.centre / self.scale, ridge, self.intercept), means
 
     def conditioned(self) -> Design:
         """The same model without dependent columns, and with orthogonal ones if need be."""
-        problem, p, found = self.problem, self.shape.p, self.find_dependence()
+        problem, p, (found, means) = self.problem, self.shape.p, self._dependence_and_means()
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
         smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge)
         if not len(pivots) or (p < problem.summary.n and pivots.min() * WELL_CONDITIONED > 1):
@@ -73,8 +76,13 @@ class Design(Coordinates):
             smooth = SmoothPenalty.on_combinations(
                 smooth.ridge[:p], self._widened(basis), self.shape.rows
             )
-        problem, parts = problem.rotated(self.centre, self.scale, basis), Parts(smooth, None)
-        return self.replace(problem=problem, dependence=found, basis=basis, rare=None, parts=parts)
+        centre = self.centre
+        if abs(means @ basis).max() > WELL_CONDITIONED**0.5:  # one would be about constant
+            centre = centre + self.scale * means
+        problem, parts = problem.rotated(centre, self.scale, basis), Parts(smooth, None)
+        return self.replace(
+            problem=problem, centre=centre, dependence=found, basis=basis, rare=None, parts=parts
+        )
 
     def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
         problem, plan, p = self.problem, self.plan, self.problem.X.shape[1]
@@ -106,7 +114,7 @@ class Design(Coordinates):
         """A design that has let go of its rows, but can still map parameters."""
         return self.replace(problem=None)
 
-    def levels(self, observed: Observed) -> ConstantEtas:
+    def constant_etas(self, observed: Observed) -> ConstantEtas:
         X = self.problem.X
         row = X[0 if self.problem.weights is None else self.problem.weights.argmax()]
         return ConstantEtas.of(self.shape._replace(p=X.shape[1]), row, observed)

@@ -16,9 +16,9 @@ from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.objectives.smooth_penalty import SmoothPenalty
+from jaxlin.problems.plan import MAX_SEARCHED_FOR_FLATS
 from jaxlin.problems.problem import Problem
 
-MAX_PARAMETERS = 2000
 SAMPLE_ROWS = 1000  # and four more for each column
 NEGLIGIBLE = 1e-9  # relative to the terms that cancel
 
@@ -27,7 +27,7 @@ def with_flat_directions_fixed(problem: Problem) -> Problem:
     """The problem with a term added that makes its minimiser unique, if it needs one."""
     terms, shape = problem.penalty.terms, problem.shape
     coupled = any(term.smooth and isinstance(term, Tikhonov | Custom) for term in terms)
-    if not coupled or not 0 < shape.size <= MAX_PARAMETERS:
+    if not coupled or not 0 < shape.size <= MAX_SEARCHED_FOR_FLATS:
         return problem
     known = problem.replace(penalty=stand_in(problem.penalty))
     if not (unseen := _unseen_by_data(known, unpenalised_by_kinks(known))).size:

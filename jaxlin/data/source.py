@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.lockstep import Lockstep
+from jaxlin.core.types import Array
 from jaxlin.data.base import Observed, added
 from jaxlin.data.hosts import Hosts
 from jaxlin.data.piece import Piece, Tally
@@ -87,6 +88,10 @@ class Source:
     def outline(self) -> Observed | None:
         """The y, weights and offsets of all this process's rows, if they are held in memory."""
         return None
+
+    def live(self) -> Array:
+        """The positions of this process's rows of positive weight. A stream may need a pass."""
+        return np.concatenate([np.zeros(0, np.intp), *self.map_pieces(_live_positions)])
 
     def pieces(self) -> Iterable[Piece]:
         """One pass over this process's rows. A piece lasts until the next is asked for."""
@@ -184,3 +189,7 @@ def hosts_of(mesh: Any) -> Hosts:
     if mesh is not None and not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}")
     return Hosts(() if mesh is None else mesh.devices.flat)
+
+
+def _live_positions(piece: Piece) -> Array:
+    return piece.ids.positions[live_rows(piece.observed.weights)].copy()

@@ -85,10 +85,8 @@ class Stream(Source):
             reservoir.add(piece)
             self._copies.count(hashes)
         if tally is not None and reservoir is not None:
-            kept = reservoir.sample()
-            # The sample only steers, so its keys need not be those that its rows get in a pass.
-            ids = RowIds(kept.ids.positions, scrambled(kept.ids.positions))
-            self._kept, self.share_at_hand = Piece(kept.X, kept.observed, ids), len(kept) / tally.n
+            self._kept = reservoir.sample()
+            self.share_at_hand = len(self._kept) / tally.n
         return tally
 
     def sample(self, size: int) -> Piece | None:
@@ -101,6 +99,24 @@ class Stream(Source):
     def identify(self, *, by_position: bool) -> None:
         self._needs_keys = not by_position
         self._needs_order = by_position or self._copies.need_positions
+        if self._needs_keys and (kept := self._kept) is not None:
+            # A fold starts from its part of the sample, which must not see its held-out rows.
+            hashes, copies = row_hashes(kept.X) + _hashes_of(kept.observed), Copies()
+            copies.count(hashes)
+            self._kept = self._keyed(kept, hashes, copies.numbering()(hashes))
+
+    def _keyed(self, piece: Piece, hashes: Array, copy_numbers: Array) -> Piece:
+        """The piece with a key for each row. Equal rows on different hosts get different keys."""
+        salt, positions = self.hosts.index << 40, piece.ids.positions
+        if self._needs_order:
+            keys = scrambled(positions, salt)
+        else:
+            keys = scrambled(hashes ^ scrambled(copy_numbers, salt))
+        return Piece(piece.X, piece.observed, RowIds(positions, keys))
+
+    def live(self) -> Array:
+        has_all = self._first is not None and self._first.n == self.given
+        return np.arange(self.given) if has_all else super().live()
 
     def map_at_hand[T](self, function: Callable[[Piece], T]) -> Iterable[T]:
         return [] if self._kept is None else [function(self._kept)]
@@ -113,15 +129,12 @@ class Stream(Source):
         """A later pass, with y and the offset as the loss takes them."""
         number_copies = self._copies.numbering()
         for piece, hashes in self._pass():
-            observed, ids = self._finish(piece.observed), piece.ids
-            if self._needs_keys and self._needs_order:
-                ids = ids._replace(keys=scrambled(ids.positions, self.hosts.index << 40))
-            elif self._needs_keys:
+            finished = piece.holding(self._finish(piece.observed))
+            if self._needs_keys:
                 # Labels are numbered as they first appear, so the loss's own codes are hashed.
-                content = hashes - _hashes_of(piece.observed) + _hashes_of(observed)
-                copy = scrambled(number_copies(hashes), self.hosts.index << 40)
-                ids = ids._replace(keys=scrambled(content ^ copy))
-            yield Piece(piece.X, observed, ids)
+                content = hashes - _hashes_of(piece.observed) + _hashes_of(finished.observed)
+                finished = self._keyed(finished, content, number_copies(hashes))
+            yield finished
 
     def _pass(self) -> Iterator[tuple[Piece, Array]]:
         """Read every piece with its rows' hashes. Rows unlike the first pass's are an error."""

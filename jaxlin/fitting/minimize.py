@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlin.autodiff.row_loss import stage_function
 from jaxlin.autodiff.staging import Staged
+from jaxlin.autodiff.users_functions import stage_function
 from jaxlin.core.arguments import count
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import is_traced, namespace

@@ -181,15 +181,17 @@ def _cold_start(
     """Zero or what cancels an offset, or if the loss is not finite there, another constant eta."""
     assert isinstance(objective.rows, Whole)
     y, _, offset = observed = objective.rows.batch.observed
-    levels = ConstantEtas.of(job.shape, job.X[live.argmax()], observed)
+    constant_etas = ConstantEtas.of(job.shape, job.X[live.argmax()], observed)
     if not job.shape.intercept:
-        levels = levels._replace(unit=coordinates.inward(*coordinates.plain.outward(levels.unit)))
+        constant_etas = constant_etas._replace(
+            unit=coordinates.inward(*coordinates.plain.outward(constant_etas.unit))
+        )
     starts = [jnp.zeros(job.shape.size)]
     if offset is not None and job.shape.intercept and isinstance(job.solver, Newton):
-        starts.append(objective.centred(levels.cancelling(offset)))
+        starts.append(objective.centred(constant_etas.cancelling(offset)))
     usual = len(starts)
     if not job.loss.regular:
-        starts += levels.constants(y)[1:]
+        starts += constant_etas.constants(y)[1:]
     if len(starts) == 1:
         return starts[0]
 

@@ -223,9 +223,11 @@ class _Draws:
                 return answer.worst.rank
             return len(DependentColumns(problem, free).dependence.kept)
 
-        def alone(draw: int) -> tuple[Answer, int | None]:
+        def alone(draw: int) -> tuple[Answer | None, int | None]:
             counts = self._resampling.scheme(draw, draw + 1)
             own = problem.reweighted(lambda ids: counts(ids)[:, 0].astype(float))
+            if not own.weight:  # Poisson draws can miss every row of a short stream
+                return None, None
             answer = solve_problem(own, solver, request)
             return answer.without_data(), rank(own, answer)
 
@@ -233,6 +235,10 @@ class _Draws:
         full = rank(problem, whole) if rest else None
         results = problem.map(alone, rest, threads=self._plan.threaded_fits)
         for draw, (answer, own) in zip(rest, results, strict=True):
+            bar.advance(1)
+            if answer is None:
+                self.failures["empty"] += 1
+                continue
             self.coef[draw], self.intercept[draw] = answer.coef, answer.intercept
             if (status := answer.worst.solution.status) is not Status.CONVERGED:
                 self.failures[status.name] += 1
@@ -242,5 +248,4 @@ class _Draws:
                 cause = cause or f"In draw {draw}: {about_dependence(answer.worst, names) or LOST}"
             else:
                 self.solved[draw] = True
-            bar.advance(1)
         return cause

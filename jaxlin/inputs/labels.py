@@ -177,8 +177,8 @@ def numbered(name: str, labels: Any, n: int, live: Any) -> tuple[NDArray[Any], N
     given = read_labels(name, labels, n)
     if given.values.ndim != 1:
         raise ValueError(f"{name} must hold one label for each row, not shape {given.values.shape}")
-    if not n:
-        return given.values, np.zeros(0, np.intp)
+    if not len(live):
+        return given.values[:0], np.zeros(0, np.intp)
     levels, numbers = distinct(name, given.values[live])
     if not given.categorical and levels.dtype.kind in "OUT":
         require_one_spelling(name, levels)

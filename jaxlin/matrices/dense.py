@@ -17,7 +17,7 @@ GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
 
 
 class DenseColumns:
-    """A :class:`HostBlock` whose columns have been centred, scaled and copied out."""
+    """A :class:`HostBlock` of centred and scaled columns, stored with the shape (columns, rows)."""
 
     def __init__(self, values: Array) -> None:
         self._values = values

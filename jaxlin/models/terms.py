@@ -132,7 +132,8 @@ class Custom(Term):
     __reduce_ex__ = reduced
 
     def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
+        function = getattr(self.function, "func", self.function)  # through functools.partial
+        name = getattr(function, "__name__", type(function).__name__)
         return _multiple(self.strength, f"penalty({name})")
 
 

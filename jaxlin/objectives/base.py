@@ -156,7 +156,7 @@ class Objective(Record):
     def total(self, point: Point) -> Scalar:
         return point.value if self.nonsmooth is None else point.value + self.nonsmooth(point.x)
 
-    def kink_change(self, old: Array, new: Array) -> Scalar:
+    def nonsmooth_change(self, old: Array, new: Array) -> Scalar:
         """How much the nonsmooth penalty changes between two points."""
         return 0.0 if self.nonsmooth is None else self.nonsmooth.change(old, new)
 

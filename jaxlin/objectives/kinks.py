@@ -10,6 +10,12 @@ from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 
+def soft_threshold(v: Array, threshold: Array) -> Array:
+    """The prox of ``threshold * abs(x)``: ``v`` moved towards zero by that much, not past it."""
+    xp = namespace(v)
+    return v - xp.sign(v) * xp.minimum(abs(v), threshold)
+
+
 class Groups(NamedTuple):
     """``sum over groups of strength * norm(stretch * x)``. Each field has an entry a parameter."""
 
@@ -42,7 +48,7 @@ class Groups(NamedTuple):
         return dual.norms(gradient) / (self.strength + tiny(gradient))
 
 
-class Bend(NamedTuple):
+class GroupHessian(NamedTuple):
     """The Hessian of the group norms: ``diag(diagonal)``, less a term of rank one a group."""
 
     groups: Groups
@@ -64,7 +70,7 @@ class Face(NamedTuple):
     x: Array
     lower: Array
     upper: Array
-    bend: Bend | None
+    group_hessian: GroupHessian | None
 
     @property
     def free(self) -> Array:
@@ -75,7 +81,7 @@ class Face(NamedTuple):
         xp = namespace(step)
         room = xp.where(step > 0, self.upper, self.lower) - self.x
         reach = xp.where(step == 0, np.inf, room / step).min()
-        if self.bend is None:
+        if self.group_hessian is None:
             return reach
         return xp.minimum(reach, 1 / xp.maximum(self._shrinkage(step).max(), tiny(step)))
 
@@ -83,11 +89,11 @@ class Face(NamedTuple):
         """``x + step``, with each parameter or group held at the first kink that it meets."""
         xp = namespace(step)
         x = xp.clip(self.x + step, self.lower, self.upper)
-        return x if self.bend is None else xp.where(self._shrinkage(step) < 1, x, 0.0)
+        return x if self.group_hessian is None else xp.where(self._shrinkage(step) < 1, x, 0.0)
 
     def _shrinkage(self, step: Array) -> Array:
-        assert self.bend is not None
-        sums, radial = self.bend.groups.sums, self.bend.radial
+        assert self.group_hessian is not None
+        sums, radial = self.group_hessian.groups.sums, self.group_hessian.radial
         return -sums(radial * step) / (sums(radial * self.x) + tiny(step))
 
 
@@ -124,8 +130,8 @@ class Kinks(Nonsmooth):
 
     def prox(self, v: Array, step: Array) -> Array:
         """Soft thresholding, and then clipping or the shrinking of each group."""
-        xp, threshold = namespace(v), step * self.strength
-        v = self.feasible(v - xp.sign(v) * xp.minimum(abs(v), threshold))
+        xp = namespace(v)
+        v = self.feasible(soft_threshold(v, step * self.strength))
         if (groups := self.groups) is None:
             return v
         norms, shrinkage = groups.norms(v), step * groups.stretch**2 * groups.strength
@@ -160,10 +166,10 @@ class Kinks(Nonsmooth):
             return Face(x, lower, upper, None)
         norms = groups.norms(x)
         held, inverse = (norms == 0) & (groups.strength > 0), xp.where(norms > 0, 1 / norms, 0.0)
-        bend = groups.strength * inverse
-        radial = xp.sqrt(bend) * groups.stretch**2 * x * inverse
+        curvature = groups.strength * inverse
+        radial = xp.sqrt(curvature) * groups.stretch**2 * x * inverse
         lower, upper = xp.where(held, 0.0, lower), xp.where(held, 0.0, upper)
-        return Face(x, lower, upper, Bend(groups, bend * groups.stretch**2, radial))
+        return Face(x, lower, upper, GroupHessian(groups, curvature * groups.stretch**2, radial))
 
     @property
     def total_strength(self) -> Array:

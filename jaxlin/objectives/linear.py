@@ -65,8 +65,16 @@ class LinearObjective(Objective):
     has_sampled_scales: bool = static(default=False)
     unevenness: float = 1.0
     """How many rows of these weights carry the information of one row of equal weights."""
-    boost: float = static(default=1.0)
+    sample_multiplier: float = static(default=1.0)
     """What makes a sum over a sample of the rows stand for all of them."""
+
+    @property
+    def largest_offset(self) -> Scalar:
+        return self.sizes[0]
+
+    @property
+    def typical_target(self) -> Scalar:
+        return self.sizes[1]
 
     # The value and its derivatives.
 
@@ -92,7 +100,7 @@ class LinearObjective(Objective):
         theta = self.layout.table(x)
         kernel = Partial(chain_rule.value_and_gradient, self.loss, theta)
         value, gradient = self.rows.sum(kernel, numbers=math.prod(theta.shape[:-1]))
-        return self.boost * value, self.boost * gradient
+        return self.sample_multiplier * value, self.sample_multiplier * gradient
 
     def hessian(self, x: Array, dtype: Any = float) -> Array:
         """``dtype`` is that of the products. With float32 they take less than half the time."""
@@ -115,7 +123,11 @@ class LinearObjective(Objective):
         wanted = None if self.rows.is_fused else entries
         kernel = chain_rule.Hessian(self.loss, layout.table(x), wanted, dtype, unit, columns)
         hessian = assembled(self.rows.sum(kernel, gram=True, numbers=layout.outputs**2), entries)
-        return hessian if self.boost == 1 and not self.rows.is_fused else self.boost * hessian
+        return (
+            hessian
+            if self.sample_multiplier == 1 and not self.rows.is_fused
+            else self.sample_multiplier * hessian
+        )
 
     def hessian_times(self, x: Array, direction: Array) -> Array:
         product = self._sum(chain_rule.hessian_times, x, direction)
@@ -135,7 +147,9 @@ class LinearObjective(Objective):
 
     def _sum(self, kernel: Callable[..., Array], *vectors: Array) -> Array:
         bound = Partial(kernel, self.loss, *map(self.layout.table, vectors))
-        return self.boost * self.layout.flat(self.rows.sum(bound, numbers=self.layout.outputs))
+        return self.sample_multiplier * self.layout.flat(
+            self.rows.sum(bound, numbers=self.layout.outputs)
+        )
 
     def at(self, lam: float) -> LinearObjective:
         """The objective with its penalty multiplied by ``lam``."""
@@ -200,11 +214,11 @@ class LinearObjective(Objective):
         )
 
     def rounding(self, x: Array) -> Array:
-        return abs(x) + self.sizes[0]
+        return abs(x) + self.largest_offset
 
     @property
     def greatest_spread(self) -> Scalar:
-        return 1e3 * (1 + self.sizes[1])  # eta has the units of y, or none
+        return 1e3 * (1 + self.typical_target)  # eta has the units of y, or none
 
     # Parts of the rows.
 
@@ -217,7 +231,9 @@ class LinearObjective(Objective):
         if size > 0.7 * len(self.rows):
             return self
         rows = self.rows.sample(size)
-        return self.replace(rows=rows, boost=self.boost * len(self.rows) / len(rows))
+        return self.replace(
+            rows=rows, sample_multiplier=self.sample_multiplier * len(self.rows) / len(rows)
+        )
 
     def common_sample(self, size: int) -> LinearObjective:
         """A sample without the rare columns, which a few of its rows would send to infinity."""

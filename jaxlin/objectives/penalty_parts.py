@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.row_loss import explained_tracing, stage_function
 from jaxlin.autodiff.staging import Staged, stage
+from jaxlin.autodiff.users_functions import explained_tracing, stage_function
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.control import is_traced, namespace
 from jaxlin.core.devices import no_mesh
@@ -88,6 +88,9 @@ def staged_penalty(
 def penalty_parts(penalty: Penalty, shape: Shape, units: Scalar = 1.0) -> Parts:
     """The penalty on ``coef * units``, as a function of ``coef``. Bounds are on ``coef`` itself."""
     penalty = staged_penalty(penalty, shape)
+    for term in penalty.terms:
+        if not isinstance(term, L1 | L2 | GroupL1 | Bounds | Tikhonov | Custom):
+            raise TypeError(f"{term} is a kind of Term that penalty_parts does not handle")
     return Parts(_smooth(penalty, shape, units), _nonsmooth(penalty, shape, units))
 
 

@@ -101,14 +101,17 @@ class SourceProblem(Problem):
     def triangular_factor(self, centre: Array, scale: Array) -> Array:
         """Factors do not add up, so each host makes a pass of its own."""
         width = self.shape.p + self.intercept
-        own = np.zeros((width, width))
+        factors = [np.zeros((0, width))]
 
         def add(piece: Piece) -> None:
             X, weights = piece.on_host().X, piece.observed.weights
             factor = triangular_factor(X, weights, centre, scale, self.intercept)
-            own[:] = np.linalg.qr(np.vstack([own, factor]), mode="r")
+            factors[0] = np.linalg.qr(np.vstack([factors[0], factor]), mode="r")
 
         self.source.visit(Query(add, self.scheme))
+        if len(self.source.hosts) == 1:
+            return factors[0]
+        own = np.pad(factors[0], ((0, width - len(factors[0])), (0, 0)))
         return np.linalg.qr(self.source.hosts.stack(own).reshape(-1, width), mode="r")
 
     def rotated(self, centre: Array, scale: Array, basis: Array) -> Self:
@@ -133,8 +136,6 @@ class SourceProblem(Problem):
             return np.count_nonzero(weights), weights @ weights, *columns
 
         n, squared_weight, first, second = self.source.sum(Query(sums, scheme))
-        if not n:
-            raise ValueError("a fold or a draw is left with no rows; there are too few for it")
         shift, sd = shift_and_spread(first[-1], first[:-1], second[:-1])
         mean = self.tally.mean + units * shift
         tally = Tally(int(n), float(first[-1]), float(squared_weight), mean, units * sd)
@@ -154,22 +155,26 @@ class SourceProblem(Problem):
         """The labels of this process's rows, as numbers that all hosts agree on."""
         if (outline := self.outline()) is not None:
             return outline.numbered(name, labels)
-        self.source.identify(by_position=True)
-        own: list[Array] = []
+        source, numbers = self.source, np.full(self.source.given + 1, -1)
+        source.identify(by_position=True)
 
         def distinct_labels() -> list[Any]:
-            own.extend(numbered(name, labels, self.source.given, slice(None)))
+            live = source.live()
+            levels, numbers[live] = numbered(name, labels, source.given, live)
             return [
-                each if isinstance(each, int | float) else str(each) for each in own[0].tolist()
+                each if isinstance(each, int | float) else str(each) for each in levels.tolist()
             ]
 
         each_host = self.gather(distinct_labels)
-        number: dict[Any, int] = {}
-        for label in itertools.chain(*each_host):
-            number.setdefault(label, len(number))
-        places = np.array([number[label] for label in each_host[self.source.hosts.index]], np.intp)
-        # One more entry, past any row, lets every host see how many labels there are.
-        return np.append(places[own[1]], len(number) - 1)
+        pooled = sorted(
+            set(itertools.chain(*each_host)), key=lambda each: (isinstance(each, str), each)
+        )
+        place = {label: k for k, label in enumerate(pooled)}
+        numbers = np.array([*map(place.get, each_host[source.hosts.index]), -1])[numbers]
+        numbers[-1] = (
+            len(pooled) - 1
+        )  # an entry past any row, so each host knows how many there are
+        return numbers
 
     def draw_by_keys(self) -> None:
         self.source.identify(by_position=False)

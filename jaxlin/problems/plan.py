@@ -32,17 +32,21 @@ THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS'
 # Factorising the Hessian against conjugate gradients, which need about 100 passes. Each is a
 # number of parameters.
 ALWAYS_FACTORISED = 600
-ALWAYS_FACTORISED_WITH_KINKS = 1500  # only those that are off a kink are factorised
+ALWAYS_FACTORISED_IF_NONSMOOTH = 1500  # only those that are not held at zero are factorised
 FACTORISED_IF_TALL, FACTORISED_OUTPUTS = 4500, 100
 FACTORISED_IN_USE = 4096  # for a working set, a covariance or a search for dependent columns
 FACTORISED_IF_SPARSE = 500  # products with a sparse X cost so little that a ridge needs no more
 FACTORISED_FUNCTION = 400  # for minimize, where a Hessian costs a gradient for each parameter
 MAX_FACTORISED_BY_NAME = 10_000  # 800 MB for the Hessian, and a few such arrays to factorise it
 MAX_WHITENED = 2000  # a traced fit makes its columns orthogonal
+MAX_SEARCHED_FOR_FLATS = 2000  # for directions that neither the data nor a penalty decide
+MAX_ROBUSTLY_STARTED = 2000  # with more columns, a robust start is only the median
 
 # Working sets need at least so many columns, and at most so many rows for each.
 WIDE_COLUMNS, WIDE_ROWS = 150, 30
-WHOLE_ENTRIES = 200_000  # a pass over fewer costs less than choosing a set
+# Choosing a set costs more than it saves for so few parameters, or for a few more if X is small.
+WHOLE_PARAMETERS, WHOLE_PARAMETERS_IF_SMALL, WHOLE_ENTRIES = 64, 256, 200_000
+START_ROWS, START_ROWS_A_COLUMN = 2000, 40  # in a sample that tall data start from
 MAX_REDUCED_ROWS = 4000  # beyond this, the Hessian in the span of the rows is too large
 
 # A quadratic loss is solved from its Gram matrix.
@@ -93,6 +97,7 @@ class Traits(NamedTuple):
     quadratic: bool = False
     """Whether it is quadratic in a single eta."""
     kinks: bool = False
+    """Whether its slope jumps, as the absolute value's does."""
     separate: bool = False
     """Whether y has several columns, each a target of its own."""
 
@@ -115,7 +120,7 @@ class Plan(NamedTuple):
     factorised: bool
     """Whether the Hessian in all the parameters is formed, or else only multiplied by."""
     max_factorised: int
-    """The most parameters for which that of a selection is."""
+    """The most selected parameters whose Hessian is factorised."""
     threaded_blas: bool
     threaded_fits: bool
     """Whether folds and draws each get a thread."""
@@ -140,8 +145,8 @@ def choose(
 ) -> Plan:
     """``named`` is the solver that the user asked for, if any, and ``jit`` the option."""
     n, shape, entries, sparse, placement = summary
-    in_memory, insists = placement is Placement.MEMORY, isinstance(named, Homotopy)
-    named = None if insists else named
+    in_memory, wants_homotopy = placement is Placement.MEMORY, isinstance(named, Homotopy)
+    named = None if wants_homotopy else named
     factorised = prefers_dense(n, shape, penalty)
     working_sets = is_automatic(named) and _is_wide_with_few_in_use(summary, penalty)
     kinks = traits.kinks if named is None else named.finds_kinks
@@ -167,7 +172,9 @@ def choose(
     return Plan(
         solver=solver,
         reduced=in_memory and is_automatic(named) and _is_wide_ridge(summary, penalty),
-        exact=named is None and (insists or quick) and _is_exact(summary, traits, penalty, L1, L2),
+        exact=named is None
+        and (wants_homotopy or quick)
+        and _is_exact(summary, traits, penalty, L1, L2),
         selected=selected,
         working_sets=working_sets,
         execution=execution,
@@ -236,7 +243,7 @@ def samples_rows(solver: Solver) -> bool:
 def prefers_dense(n: int, shape: Shape, penalty: Penalty) -> bool:
     """Whether factorising the Hessian beats conjugate gradients."""
     if shape.size <= (
-        ALWAYS_FACTORISED_WITH_KINKS if penalty.nonsmooth.terms else ALWAYS_FACTORISED
+        ALWAYS_FACTORISED_IF_NONSMOOTH if penalty.nonsmooth.terms else ALWAYS_FACTORISED
     ):
         return True
     tall = n >= shape.width - 1
@@ -250,6 +257,18 @@ def streams_memory_map(n: int, p: int, size_in_bytes: int) -> bool:
 
 def fits_one_tile(n: int, shape: Shape) -> bool:
     return (n + 128) * shape.width <= COMPACT_ELEMENTS
+
+
+def needs_no_working_set(n: int, size: int, *, kinks: bool) -> bool:
+    """For a loss with kinks, each round on a working set would start afresh."""
+    is_small = kinks or (size <= n + 1 and n * size <= WHOLE_ENTRIES)
+    return size <= (WHOLE_PARAMETERS_IF_SMALL if is_small else WHOLE_PARAMETERS)
+
+
+def rows_to_start_from(n: int, shape: Shape) -> int | None:
+    """The size of a sample whose fit saves selected columns over half their iterations, if any."""
+    size = max(START_ROWS, START_ROWS_A_COLUMN * shape.width)
+    return size if n >= 4 * size else None
 
 
 def jobs_in_step(shape: Shape) -> int:

@@ -81,6 +81,8 @@ def contents_of(fit: Fit) -> dict[str, Any]:
 def _term_contents(term: Term) -> dict[str, Any]:
     if isinstance(term, Custom):
         return {"name": "custom", "strength": term.strength}
+    if term.name not in TERMS:
+        raise TypeError(f"{term} cannot be saved, since the file format has no such term")
     fields = {key: value for key, value in vars(term).items() if key not in ("grouping", "names")}
     if isinstance(term, GroupL1):
         fields |= {"groups": term.grouping.numbers, "complete": term.grouping.complete}

@@ -32,9 +32,10 @@ def load(path: str | os.PathLike[str], model: ModelLike | None = None) -> Fit:
 
     Args:
         model: needed if the loss or a penalty is your own. The loss has to compute what it did.
+            A penalty is taken on trust, since predictions do not use it.
 
     Raises:
-        ValueError: if the file is damaged or from a newer jaxlin, or the model is not the fit's.
+        ValueError: if the file is damaged or from a newer jaxlin, or the loss is not the fit's.
     """
     given, data = None if model is None else as_model(model), Path(path).read_bytes()
     try:

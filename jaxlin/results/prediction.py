@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.autodiff.evaluator import evaluate
-from jaxlin.autodiff.row_loss import RowLoss, require_in_range, row_loss
+from jaxlin.autodiff.row_loss import RowLoss, row_loss
 from jaxlin.autodiff.staging import Staged, stage
+from jaxlin.autodiff.users_functions import require_in_range
 from jaxlin.core.arguments import nan_unless
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import is_traced, loosened, namespace

@@ -22,7 +22,7 @@ def default_range(selection: Selection, empty: WorkingSetFit, tall: bool) -> tup
     """The strongest and the weakest strength, for one target."""
     top = _emptying_strength(selection, empty) if selection.penalised.any() else None
     if top is None:
-        return _smooth_range(selection, tall)
+        return smooth_range(selection, tall)
     return top, top * (TALL_RATIO if tall else WIDE_RATIO)
 
 
@@ -99,7 +99,7 @@ def _threshold(selection: Selection, empty: WorkingSetFit) -> float | None:
     return float(high)
 
 
-def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
+def smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
     """The strengths at which a smooth penalty's curvature swamps the loss's, and hardly counts."""
     problem, shape, smooth = selection.problem, selection.shape, selection.parts.smooth
     bare = Selection(problem, selection.plan, Parts(None, Kinks(shape.spread(1.0))))
@@ -125,7 +125,8 @@ def _smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
             len(weights), selection.n * (shape.rows - shape.learned)
         )  # that share the curvature
         typical = (1 / weights).sum() / directions
-        top, bottom = max(typical, 1 / weights.min()), min(typical, np.median(1 / weights))
+        usual = np.median(1 / weights) * len(weights) / directions  # less if a few dominate
+        top, bottom = max(typical, 1 / weights.min()), min(typical, usual)
         return SWAMPING * top, bottom / SWAMPING
     if not spread.any():
         return 1.0, TALL_RATIO

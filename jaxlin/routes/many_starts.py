@@ -13,7 +13,7 @@ from jaxlin.inputs.checks import all_finite, live_rows
 from jaxlin.inputs.linear_predictor import product
 from jaxlin.models.loss import Loss
 from jaxlin.models.model import Penalty
-from jaxlin.problems.plan import Placement, starts_robustly
+from jaxlin.problems.plan import MAX_ROBUSTLY_STARTED, Placement, starts_robustly
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 from jaxlin.routes.answer import Answer
@@ -24,7 +24,6 @@ from jaxlin.solvers.solve import Request
 ROUGHLY = Request(tol=1e4, max_iter=30, history=False, progress=False)  # to 0.1% of the objective
 FOR_A_START = Request(tol=1e-3, max_iter=40, history=False, progress=False)
 ROWS_A_COLUMN = 200  # enough for a start
-MAX_COLUMNS = 2000  # with more, the start is only the median
 SPREADS = 1.0, 3.0, 0.3  # the sizes of random moves, in turn
 
 
@@ -88,7 +87,7 @@ def robust_start(problem: Problem) -> Array | None:
         return None
     p = problem.shape.p
     rows = _sample(problem, _rows_for_a_start(problem))
-    columns = np.arange(p if 2 * p < len(rows) and p <= MAX_COLUMNS else 0)
+    columns = np.arange(p if 2 * p < len(rows) and p <= MAX_ROBUSTLY_STARTED else 0)
     sample = problem.replace(X=problem.X[:, : len(columns)]).on_rows(rows)
     if not (len(columns) or problem.intercept) or not all_finite(sample.X):
         return None  # the fit itself names an entry that is not finite
@@ -144,7 +143,7 @@ def from_more_starts(
     problem: Problem, named: Solver | None, request: Request, first: Answer, count: int, seed: int
 ) -> tuple[list[Answer], list[Array]]:
     """``first`` and the answers from random starts, with places by which to tell them apart."""
-    size = max(1000, 2 * min(problem.shape.p, MAX_COLUMNS))
+    size = max(1000, 2 * min(problem.shape.p, MAX_ROBUSTLY_STARTED))
 
     def on_sample(function: Callable[[Problem], list[Array]]) -> list[Array]:
         def on_rows(own: Problem) -> list[Array]:
@@ -189,7 +188,7 @@ def _random_starts(sample: Problem, first: Answer, count: int, seed: int) -> Ite
         move[:, :-1] /= sd * np.sqrt(len(sd))
         move[:, -1] -= move[:, :-1] @ mean
         start = centre + move
-        if k % 2 == 0 and width < len(known) and shape.p <= MAX_COLUMNS:
+        if k % 2 == 0 and width < len(known) and shape.p <= MAX_ROBUSTLY_STARTED:
             rows = rng.choice(known, width, replace=False)
             X = sample.X.csr[rows].toarray() if sample.sparse else sample.X[rows]
             design = np.column_stack([X, np.ones(width)])[:, :width]

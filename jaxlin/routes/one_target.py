@@ -72,7 +72,7 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
     y, offset, start = problem.target.y, problem.offset, problem.start
     objective = design.objective(problem.target.loss, y, offset)
     cancelled = offset if solver.second_order and design.intercept else None
-    levels = design.levels(Observed(y, problem.weights, cancelled))
+    constant_etas = design.constant_etas(Observed(y, problem.weights, cancelled))
 
     def run(x: Array) -> Solution:
         if design.standardize or not solver.user_units:
@@ -85,13 +85,13 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
         return options.pivot > 0 and _is_singular(solution)
 
     if start is None:
-        solution = run(starts.cold_start(objective, levels))
+        solution = run(starts.cold_start(objective, constant_etas))
     else:
         solution = run(objective.centred(design.inward(start[:, :-1], start[:, -1])))
         doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)
         may_retry = solver.second_order and options.max_iter == solver.default_max_iter
         if doubtful and may_retry and not is_cut_short(solution):
-            cold = run(starts.cold_start(objective, levels))
+            cold = run(starts.cold_start(objective, constant_etas))
             solution = (
                 cold if is_cut_short(cold) else starts.better(solution, cold, objective.is_convex)
             )
@@ -99,7 +99,7 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
         require_finite(
             "X", design.problem.X, problem.weights
         )  # only now, to spare a clean X the scan
-        solution = starts.recovered(solution, run, objective, levels)
+        solution = starts.recovered(solution, run, objective, constant_etas)
     solution = solution._replace(x=objective.centred(solution.x))
     coef, intercept = design.outward(solution.x)
     if objective.gauge is not None:

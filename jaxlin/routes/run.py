@@ -25,12 +25,15 @@ from jaxlin.steps.certificate import NewtonStep
 
 
 def solve_problem(problem: Problem, named: Solver | None, request: Request) -> Answer:
-    """The caller silences NumPy's warnings of overflow in trial steps."""
+    """Plan and solve, and plan once more if a failure reveals kinks in the loss.
+
+    The caller silences NumPy's warnings of overflow in trial steps.
+    """
     traits = traits_of(problem, named, PROBED_ROWS)
     answer = _follow(*planned(problem, named, traits), named, request)
     failed = answer.worst.solution.status in (Status.STALLED, Status.MAX_ITER)
     if failed and not traits.kinks and (revised := traits_of(problem, named)).kinks:
-        return _follow(*planned(problem, named, revised), named, request)  # few rows have them
+        return _follow(*planned(problem, named, revised), named, request)  # the sample missed them
     return answer
 
 

@@ -12,7 +12,7 @@ from jaxlin.inputs.checks import all_finite
 from jaxlin.matrices.dependence import panels
 from jaxlin.models.model import Penalty
 from jaxlin.objectives.shape import Shape
-from jaxlin.problems.plan import Plan, is_automatic
+from jaxlin.problems.plan import Plan, is_automatic, rows_to_start_from
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 from jaxlin.routes.one_target import ILL_CONDITIONED, Fitted
@@ -20,7 +20,6 @@ from jaxlin.routes.working_sets import assessed, empty_fit, solve_on_working_set
 from jaxlin.solvers.many_strengths import Method, Sharing
 from jaxlin.solvers.solve import Options, Solution
 
-SAMPLE_ROWS = 2000
 LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
 
 
@@ -68,8 +67,8 @@ def _fit(problem: Problem, plan: Plan, options: Options) -> Fitted:
 def _fit_to_sample(problem: Problem, plan: Plan) -> Array | None:
     """A start for tall data, which saves over half of the iterations on them."""
     live = problem.live
-    size = max(SAMPLE_ROWS, 40 * problem.shape.width)
-    if not problem.in_memory or len(live) < 4 * size:
+    size = rows_to_start_from(len(live), problem.shape)
+    if size is None or not problem.in_memory:
         return None
     sample = problem.on_rows(live[sample_index(len(live), size)])
     if not all_finite(sample.X):

@@ -102,6 +102,7 @@ class Strengths:
         self._tall, traits = problem.summary.n > problem.shape.p, traits_of(problem, solver)
         problem, plan = planned(problem, solver, traits)
         entries, self._reduction = problem.summary.entries, None
+        self._as_given = problem
         if plan.reduced:
             self._reduction = Reduction.of(problem)
             problem, plan = planned(self._reduction.problem, solver, traits)
@@ -141,24 +142,26 @@ class Strengths:
 
     def default_range(self) -> tuple[float, float]:
         """The strongest and the weakest strength of the default grid."""
-        prepared = map(self._prepared, range(len(self._targets)))
-        ranges = [grid.default_range(each.selection, each.empty, self._tall) for each in prepared]
+        if self._reduction is None:
+            prepared = map(self._prepared, range(len(self._targets)))
+            ranges = [
+                grid.default_range(each.selection, each.empty, self._tall) for each in prepared
+            ]
+        else:  # the grid goes by the user's columns, so that it does not depend on the plan
+            selections = (Selection(each, self.plan) for each in self._as_given.each_target())
+            ranges = [grid.smooth_range(selection, self._tall) for selection in selections]
         return max(top for top, _ in ranges), max(bottom for _, bottom in ranges)
 
-    def solve(
-        self, lams: Array, bar: Progress, *, default_grid: bool, near: PathFits | None = None
-    ) -> PathFits:
+    def solve(self, lams: Array, bar: Progress, *, default_grid: bool) -> PathFits:
         """The fits at ``lams``, in any order, in the coordinates of ``self.problem``.
 
         In memory each strength starts from those before it. Otherwise all are solved at once, to
-        share their passes: from fits that are ``near``, or else from the path of a sample.
+        share their passes, and start from the path of a sample.
         """
-        falling, first, place = np.unique(-lams, return_index=True, return_inverse=True)
+        falling, place = np.unique(-lams, return_inverse=True)
         falling, problem = 0.0 - falling, self.problem
         table = PathFits.blank(len(falling), problem.target.rows, problem.shape.p)
-        starts = None
-        if not problem.in_memory:
-            starts = self._path_of_sample(falling) if near is None else near.as_starts()[first]
+        starts = None if problem.in_memory else self._path_of_sample(falling)
         alone = self._solve_together(falling, starts, table, bar)
         if starts is None:
             for k in alone:

@@ -8,7 +8,7 @@ from jaxlin.coordinates.selection import Selection
 from jaxlin.core.types import Array
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.kinks import Kinks
-from jaxlin.problems.plan import WHOLE_ENTRIES
+from jaxlin.problems.plan import needs_no_working_set
 from jaxlin.solvers import starts
 from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.many_strengths import Method, Sharing, solve_strengths
@@ -56,9 +56,9 @@ def empty_fit(selection: Selection, lam: float, *, constant: bool = False) -> Wo
     shape = selection.shape
     output, column = np.divmod(entries, shape.width)
     unit = 1.0 * ((output < shape.rows - shape.learned) & (column == shape.p))
-    levels = starts.ConstantEtas(unit, output, selection.observed)
-    start = starts.central_start(objective, levels)
-    solution = starts.recovered(run(start), run, objective, levels)
+    constant_etas = starts.ConstantEtas(unit, output, selection.observed)
+    start = starts.central_start(objective, constant_etas)
+    solution = starts.recovered(run(start), run, objective, constant_etas)
     found = Solutions.unsolved(np.zeros((1, len(entries))))
     found.put_one(0, solution._replace(objective=solution.objective + lam * float(kinks(rest))))
     gradients = selection.gradients(objective, found.x, found.slopes)
@@ -126,15 +126,11 @@ def solve_on_working_sets(
 
 
 def takes_all(selection: Selection) -> bool:
-    """Whether the problem is so small that choosing a set would cost more than it saves."""
-    size, n = np.count_nonzero(selection.present), selection.n
+    """Whether no working set is chosen, because none would help."""
     if selection.problem.penalty.has(Tikhonov, Custom) or not selection.penalised.any():
         return True
-    if selection.corners and size <= SIZES[1]:  # each round would start afresh
-        return True
-    return bool(
-        size <= SIZES[0] or (size <= SIZES[1] and size <= n + 1 and n * size <= WHOLE_ENTRIES)
-    )
+    size = int(np.count_nonzero(selection.present))
+    return needs_no_working_set(selection.n, size, kinks=selection.corners is not None)
 
 
 def _choose(

@@ -22,13 +22,13 @@ from jaxlin.steps.newton_step import newton_step
 
 # On an exponential slope a full Newton step gains only a factor of e, and leaves 1/e of the slope.
 # Asking for less makes the line search stride down it.
-FLAT = 0.2
+SLOPE_LEFT = 0.2
 
 # The share of the promised fall that a step has to gain; on a parabola, a full step gains a half.
 # On abs(r)**1.5 it goes from r to -r and gains next to nothing, which a laxer test would accept.
 SUFFICIENT = 0.15
 
-BOLD_DAMPING = 1e-15
+NEAR_ZERO_DAMPING = 1e-15
 
 
 class Newton(Solver):
@@ -63,7 +63,7 @@ class Newton(Solver):
         return move._replace(newton=newton_step(objective, move.point, hessian))
 
     def step(self, objective: Objective, last: Move) -> Move:
-        return along_newton_step(objective, last, FLAT)
+        return along_newton_step(objective, last, SLOPE_LEFT)
 
 
 class ProximalNewton(Newton):
@@ -100,9 +100,10 @@ def next_damping(move: Move) -> Scalar:
     last, size = move.newton, move.size
     assert last is not None
     xp, damping = namespace(last.direction), last.damping
-    least, bold = (loosened(each, last.direction) for each in (DAMPING, BOLD_DAMPING))
-    crawling = ~last.certain | (last.optimality == last.distance)  # a long way, for little gain
-    usual = where(crawling & (damping == least), bold, least)
+    least, near_zero = (loosened(each, last.direction) for each in (DAMPING, NEAR_ZERO_DAMPING))
+    # The step's length, and not its gain, is what keeps the solve from being certified.
+    crawling = ~last.certain | (last.optimality == last.distance)
+    usual = where(crawling & (damping == least), near_zero, least)
     was_cut_short = size < 0.5
     adapted = where(was_cut_short, damping / (size + tiny(last.direction)), damping / (10 * size))
     is_adapting = (damping > least) | ((damping == least) & was_cut_short)

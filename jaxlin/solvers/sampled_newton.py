@@ -15,7 +15,7 @@ from jaxlin.steps.cholesky import ROUGH_PIVOT
 from jaxlin.steps.newton_step import newton_step
 from jaxlin.steps.secant import Secant, UpdatedHessian
 
-FLAT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
+SLOPE_LEFT = 0.35  # laxer than for exact Newton, as here a pass costs as much as an iteration
 AMPLE = 60  # rows for each parameter, which make a Hessian good enough for any warm-up
 SLOW = 0.4  # steps that shrink by less than this factor show that the Hessian misleads
 STALE = 0.15  # a Hessian is out of date after this relative change in the parameters
@@ -78,7 +78,7 @@ class SampledNewton(Solver):
         return _direction(objective, move, plan_samples(objective), careful=True)
 
     def step(self, objective: Objective, last: Move) -> Move:
-        return along_newton_step(objective, last, FLAT)
+        return along_newton_step(objective, last, SLOPE_LEFT)
 
 
 def _warm_up(
@@ -91,7 +91,7 @@ def _warm_up(
     move = Move(sample.evaluate(x), np.float64(0), np.True_, _Memory(metric), NewtonStep.unknown(x))
     for k in range(iterations):
         if k:
-            move = along_newton_step(sample, move, FLAT)
+            move = along_newton_step(sample, move, SLOPE_LEFT)
         move = _direction(sample, move, plan, careful=False)
         assert move.newton is not None
         if not (move.moved and np.isfinite(move.newton.optimality)):

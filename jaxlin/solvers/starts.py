@@ -53,27 +53,27 @@ class ConstantEtas(NamedTuple):
         return -namespace(offset).median(offset, axis=0).reshape(-1)[self.output] * self.unit
 
 
-def cold_start(objective: LinearObjective, levels: ConstantEtas) -> Array:
-    zero, (_, weights, offset) = np.zeros(len(levels.unit)), levels.observed
-    if offset is None or objective.sizes[0] < LARGE_OFFSET:
+def cold_start(objective: LinearObjective, constant_etas: ConstantEtas) -> Array:
+    zero, (_, weights, offset) = np.zeros(len(constant_etas.unit)), constant_etas.observed
+    if offset is None or objective.largest_offset < LARGE_OFFSET:
         return zero
-    cancelling = levels.cancelling(offset[live_rows(weights)])
+    cancelling = constant_etas.cancelling(offset[live_rows(weights)])
     best = _lowest(objective, [zero, objective.centred(cancelling)])
     return zero if best is None else best
 
 
-def central_start(objective: LinearObjective, levels: ConstantEtas) -> Array:
+def central_start(objective: LinearObjective, constant_etas: ConstantEtas) -> Array:
     """A loss that gives up on distant rows starts among them, at the median of their best etas."""
-    y, _, offset = levels.observed
+    y, _, offset = constant_etas.observed
     if objective.layout.outputs - objective.learned > 1 or curves_upwards(objective.loss, y):
-        return cold_start(objective, levels)
+        return cold_start(objective, constant_etas)
     rows = sample_index(len(y), MEDIAN_ROWS) if len(y) > 2 * MEDIAN_ROWS else slice(None)
     best = best_etas(objective.loss, y[rows])
     if offset is not None:
         best = best - offset.reshape(len(y), -1)[rows, 0]
     if 2 * np.isnan(best).sum() > len(best):
-        return cold_start(objective, levels)
-    return levels.unit * np.nanmedian(best)
+        return cold_start(objective, constant_etas)
+    return constant_etas.unit * np.nanmedian(best)
 
 
 def failed_at_start(solution: Solution) -> bool:
@@ -86,13 +86,13 @@ def recovered(
     solution: Solution,
     run: Callable[[Array], Solution],
     objective: LinearObjective,
-    levels: ConstantEtas,
+    constant_etas: ConstantEtas,
 ) -> Solution:
     """The solution, or if it failed at its start, a better one from the best constant eta."""
     if not failed_at_start(solution):
         return solution
-    y = levels.observed.y[live_rows(levels.observed.weights)]
-    start = _lowest(objective, levels.constants(y))
+    y = constant_etas.observed.y[live_rows(constant_etas.observed.weights)]
+    start = _lowest(objective, constant_etas.constants(y))
     return solution if start is None else better(solution, run(start), objective.is_convex)
 
 

@@ -60,7 +60,7 @@ class Drift(NamedTuple):
 
         def stays_level() -> Flag:
             far = objective.evaluate(objective.feasible(x + PROBE * direction))
-            slope = far.gradient @ direction + objective.kink_change(far.x, far.x + direction)
+            slope = far.gradient @ direction + objective.nonsmooth_change(far.x, far.x + direction)
             lower = objective.total(far) - value <= loosened(1e-12, x) * abs(value)
             return (abs(slope) <= 1e-3 * newton.decrement) & lower
 

@@ -46,7 +46,7 @@ def down_the_gradient(
     size = 4 * wanted / (residual @ residual + tiny(point.x))
     trial = objective.evaluate(proximal_gradient_step(objective, point, size))
     move = trial.x - point.x
-    still_falling = trial.gradient @ move + objective.kink_change(point.x, trial.x) < 0
+    still_falling = trial.gradient @ move + objective.nonsmooth_change(point.x, trial.x) < 0
     resolved = abs(move).max() > loosened(1e-13, move) * abs(point.x).max()
     change = objective.total(trial) - value
     lower = (change < -_margin(value, newton)) & still_falling & resolved

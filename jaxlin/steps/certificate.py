@@ -69,7 +69,7 @@ def kinked_optimality(gap: float, objective_scale: float) -> float:
 def certify(objective: Objective, point: Point, hessian: Curvature, solved: Solved) -> NewtonStep:
     """What the ``solved`` Newton step shows about ``point``."""
     xp, x, direction = hessian.xp, point.x, solved.step
-    decrement = -(point.gradient @ direction + objective.kink_change(x, x + direction))
+    decrement = -(point.gradient @ direction + objective.nonsmooth_change(x, x + direction))
     singular, magnitudes = solved.pivot < loosened(SINGULAR, x), objective.magnitudes(x)
     coherence = hessian.coherence(x)
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlin.core.control import EPSILON, cond, loosened, namespace, tiny, where, while_loop
 from jaxlin.core.types import Array, Count, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.objectives.kinks import Bend
+from jaxlin.objectives.kinks import GroupHessian
 from jaxlin.steps.cholesky import DAMPING, INDEFINITE, Solved, factorise
 
 MAX_CG_STEPS = 2000
@@ -67,8 +67,10 @@ class Curvature:
         """``x @ H @ x`` as a share of what the diagonal gives: small if ``x`` cancels itself."""
         return self.xp.fmin(abs(x @ self.times(x)) / (x**2 @ self.scale), 1.0)
 
-    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
-        """``(H + bend)^-1 rhs`` within the ``free`` coordinates, at an acute angle to ``rhs``."""
+    def solve(
+        self, rhs: Array, free: Array | None = None, group_hessian: GroupHessian | None = None
+    ) -> Solved:
+        """``(H + group_hessian)^-1 rhs`` in the ``free`` coordinates. It is damped to descend."""
         raise NotImplementedError
 
     def weakest(self, v: Array, free: Array | None) -> Array:
@@ -77,11 +79,15 @@ class Curvature:
         return self.xp.where(cg.curve > 0, cg.step, cg.last)
 
     def _iterated(
-        self, rhs: Array, free: Array | None, bend: Bend | None, *, exactly: bool
+        self, rhs: Array, free: Array | None, group_hessian: GroupHessian | None, *, exactly: bool
     ) -> tuple[_Conjugate, Flag]:
         """Preconditioned conjugate gradients: the last state, and whether it ended in time."""
         xp = self.xp
-        scale = self.scale if bend is None else self.scale + bend.diagonal - bend.radial**2
+        scale = (
+            self.scale
+            if group_hessian is None
+            else self.scale + group_hessian.diagonal - group_hessian.radial**2
+        )
         inverse = 1 / scale if free is None else free / scale
         initial = rhs @ (inverse * rhs)
 
@@ -95,8 +101,8 @@ class Curvature:
 
         def iterate(cg: _Conjugate) -> _Conjugate:
             product = self.times(cg.direction)
-            if bend is not None:
-                product = product + bend.times(cg.direction)
+            if group_hessian is not None:
+                product = product + group_hessian.times(cg.direction)
             length = cg.direction**2 @ scale
             curve = cg.direction @ product / length
             size = cg.square / (length * xp.where(curve > 0, curve, loosened(DAMPING, rhs) - curve))
@@ -135,10 +141,15 @@ class Dense(Curvature):
     def times(self, v: Array) -> Array:
         return self.matrix @ v
 
-    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
+    def solve(
+        self, rhs: Array, free: Array | None = None, group_hessian: GroupHessian | None = None
+    ) -> Solved:
         matrix, scale = self.matrix, self.scale
-        if bend is not None:
-            matrix, scale = matrix + bend.matrix(), scale + bend.diagonal - bend.radial**2
+        if group_hessian is not None:
+            matrix, scale = (
+                matrix + group_hessian.matrix(),
+                scale + group_hessian.diagonal - group_hessian.radial**2,
+            )
         return factorise(matrix, scale, free, self.damping).solve(rhs)
 
     def weakest(self, v: Array, free: Array | None) -> Array:
@@ -162,8 +173,10 @@ class MatrixFree(Curvature):
     def coherence(self, x: Array) -> Scalar:
         return 1.0  # not worth a pass over the data
 
-    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
-        cg, complete = self._iterated(rhs, free, bend, exactly=False)
+    def solve(
+        self, rhs: Array, free: Array | None = None, group_hessian: GroupHessian | None = None
+    ) -> Solved:
+        cg, complete = self._iterated(rhs, free, group_hessian, exactly=False)
         indefinite = cg.curve < -loosened(INDEFINITE, rhs)
         return Solved(cg.step, np.float64(np.inf), indefinite, complete)
 

@@ -18,6 +18,7 @@ def proximal_gradient_step(objective: Objective, point: Point, t: Scalar) -> Arr
     if penalty is None:
         return point.x - t * point.gradient
     # Parameters that the penalty ties together need steps in which its prox has a closed form.
+    # For l1 this changes nothing.
     t = t / penalty.metric(namespace(point.x).ones_like(point.x))
     return penalty.prox(point.x - t * point.gradient, t)
 

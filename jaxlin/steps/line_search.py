@@ -16,7 +16,7 @@ from jaxlin.core.control import loosened, namespace, select, where, while_loop
 from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.objectives.base import Objective, Point
 
-# The pace by which sizes change doubles with each trial, so one that is wrong by 1e30 takes 14.
+# Each trial may change the size by twice the last factor, so a size wrong by 1e30 takes 14 trials.
 MAX_PACE = 2.0**40
 
 # Near a minimum, differences of the objective sink into its rounding error while slopes stay
@@ -65,9 +65,9 @@ def line_search(
 
     def attempt(search: _Search) -> _Search:
         point = objective.evaluate(trial(search.size))
-        move, kink = point.x - start.x, objective.kink_change(start.x, point.x)
-        promised, remaining = start.gradient @ move + kink, point.gradient @ move + kink
-        change = point.value - start.value + kink
+        move, nonsmooth = point.x - start.x, objective.nonsmooth_change(start.x, point.x)
+        promised, remaining = start.gradient @ move + nonsmooth, point.gradient @ move + nonsmooth
+        change = point.value - start.value + nonsmooth
         finite = xp.isfinite(change + remaining)
         is_rounding = _is_lost_in_rounding(start, move, reach, change, promised)
         change = where(is_rounding, (promised + remaining) / 2, change)  # the trapezium rule

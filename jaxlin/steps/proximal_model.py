@@ -24,8 +24,8 @@ from jaxlin.steps.curvature import NOISE_MARGIN, Curvature, Dense
 from jaxlin.steps.fista import Descent, Iterate, fista_step
 
 MAX_ROUNDS = 50
-BURST = 30  # gradient steps in the first round; each later round takes this many more
-LONGEST_BURST = 300
+GRADIENT_STEPS = 30  # gradient steps in the first round; each later round takes this many more
+MOST_GRADIENT_STEPS = 300
 ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
 SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
 NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
@@ -50,7 +50,7 @@ class _Model(NamedTuple):
         return abs(correction).max() <= whole + rounding * abs(z).max()
 
 
-class _Turn(NamedTuple):
+class _FaceStep(NamedTuple):
     """The outcome of a Newton step on the model."""
 
     iterate: Iterate
@@ -61,41 +61,59 @@ class _Turn(NamedTuple):
     """Whether a singular face led to a kink. Gradient steps would only undo that."""
 
 
+class _Round(NamedTuple):
+    """The state after a Newton step and, if that did not settle it, some gradient steps."""
+
+    iterate: Iterate
+    solved: Solved
+    rounds: Scalar
+    done: Flag
+
+
 def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> Solved:
     """The step ``d`` that minimises ``gradient @ d + d @ H @ d / 2 + penalty(x + d)``."""
     model, start = _Model(curvature, point, penalty), Iterate(point.x, point.gradient)
     metric = penalty.metric(curvature.scale)
-    newton_turn = _face_step if isinstance(penalty, Kinks) else _semismooth_steps
+    newton_on_face = _face_step if isinstance(penalty, Kinks) else _semismooth_steps
 
-    def descend(origin: Iterate, steps: Array) -> Iterate:
-        return while_loop(
-            lambda s: (s[1] > 0) & (s[0].residual[0] > 0),
-            lambda s: (fista_step(curvature.times, metric, penalty, s[0]), s[1] - 1),
-            (Descent.at(origin), steps),
-        )[0].current
-
-    def take_turns(state: tuple[Iterate, Solved, Array, Array]) -> tuple:
-        old, _, rounds, _ = state
-        faced, solved, on_course, pruning = newton_turn(model, old)
-        steps = curvature.xp.minimum(BURST * (rounds + 1), LONGEST_BURST)
-        new = cond(on_course | pruning, lambda: faced, lambda: descend(faced, steps))
+    def next_round(last: _Round) -> _Round:
+        old = last.iterate
+        faced, solved, on_course, pruning = newton_on_face(model, old)
+        steps = curvature.xp.minimum(GRADIENT_STEPS * (last.rounds + 1), MOST_GRADIENT_STEPS)
+        new = cond(
+            on_course | pruning, lambda: faced, lambda: _gradient_steps(model, metric, faced, steps)
+        )
         # On an indefinite model, a lower value need not lie downhill from the start.
         downhill = point.gradient @ (new.z - point.x) + penalty.change(point.x, new.z) < 0
         new = select(downhill | solved.complete, new, old)
         enough = _is_good_enough(model, start, old, new, pruning)
         # A round that only prunes is cheap, and a large support may need many.
-        rounds = rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
-        return new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill
+        rounds = last.rounds + select(pruning, 10 / (len(point.x) + 10), 1.0)
+        return _Round(new, solved, rounds, solved.complete | solved.indefinite | enough | ~downhill)
 
-    blank = Solved(point.x, np.float64(1), np.False_, np.False_)
+    first = _Round(
+        start, Solved(point.x, np.float64(1), np.False_, np.False_), np.float64(0), np.False_
+    )
     end, solved, _, _ = while_loop(
-        lambda state: ~state[3] & (state[2] < MAX_ROUNDS),
-        take_turns,
-        (start, blank, np.float64(0), np.False_),
+        lambda last: ~last.done & (last.rounds < MAX_ROUNDS), next_round, first
     )
     stuck = ~solved.complete & (end.z == point.x).all()
-    plain = penalty.prox(point.x - point.gradient / metric, 1 / metric)
-    return solved._replace(step=select(stuck, plain, end.z) - point.x)
+    gradient_step = penalty.prox(point.x - point.gradient / metric, 1 / metric)
+    return solved._replace(step=select(stuck, gradient_step, end.z) - point.x)
+
+
+def _gradient_steps(model: _Model, metric: Array, start: Iterate, steps: Scalar) -> Iterate:
+    """At most so many steps of FISTA."""
+
+    def is_unfinished(state: tuple[Descent, Scalar]) -> Flag:
+        descent, left = state
+        return (left > 0) & (descent.residual[0] > 0)
+
+    def step(state: tuple[Descent, Scalar]) -> tuple[Descent, Scalar]:
+        descent, left = state
+        return fista_step(model.curvature.times, metric, model.penalty, descent), left - 1
+
+    return while_loop(is_unfinished, step, (Descent.at(start), steps))[0].current
 
 
 def _is_good_enough(
@@ -109,22 +127,22 @@ def _is_good_enough(
     return (is_far & has_slowed) | promises_too_much
 
 
-def _face_step(model: _Model, old: Iterate) -> _Turn:
+def _face_step(model: _Model, old: Iterate) -> _FaceStep:
     """Newton's step with all that is at a kink held there."""
     curvature, penalty, xp = model.curvature, model.penalty, model.curvature.xp
     assert isinstance(penalty, Kinks)
     face = penalty.face(old.z)
-    solved = curvature.solve(-penalty.residual(*old) * face.free, face.free, face.bend)
+    solved = curvature.solve(-penalty.residual(*old) * face.free, face.free, face.group_hessian)
     reach = face.reach(solved.step) * (1 + loosened(1e-12, old.z))
 
-    # Try to pass many kinks at once. Going only as far as the first one gains, unless groups bend.
+    # Try to pass many kinks at once. Going only as far as the first one gains, unless groups curve.
     def shorten(state: tuple[Iterate, Array]) -> tuple[Iterate, Array]:
         size = xp.minimum(1.0, xp.maximum(state[1] / 4, xp.where(state[1] > reach, reach, 0.0)))
         return model.at(face.slide(size * solved.step)), size
 
     exact: Flag = np.True_
     shortest = reach
-    if face.bend is not None:
+    if face.group_hessian is not None:
         exact = model.is_negligible(solved.step, old.z + solved.step, loosened(1e-12, old.z))
         shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
     new, size = while_loop(
@@ -138,11 +156,13 @@ def _face_step(model: _Model, old: Iterate) -> _Turn:
     # A coefficient on the verge of leaving zero may cross it by rounding alone.
     noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
     on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
-    pruning = (solved.pivot < loosened(SINGULAR, old.z)) & (reach < 1) & (face.bend is None)
-    return _Turn(new, solved._replace(complete=on_course & exact), on_course, pruning)
+    pruning = (
+        (solved.pivot < loosened(SINGULAR, old.z)) & (reach < 1) & (face.group_hessian is None)
+    )
+    return _FaceStep(new, solved._replace(complete=on_course & exact), on_course, pruning)
 
 
-def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
+def _semismooth_steps(model: _Model, old: Iterate) -> _FaceStep:
     """Newton's method on ``z = prox(z - step * slope)``, with the prox's Jacobian from autodiff.
 
     It need not descend, so the lowest point that it passes is kept.
@@ -154,13 +174,13 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
     # Where columns differ in units, rounding can hide the whole of a step along some of them.
     rounding = 100 * curvature.epsilon * xp.maximum(stiffness.max(), 1 / stiffness.min())
 
-    def turn(iterate: Iterate, complete: Flag) -> _Turn:
+    def outcome(iterate: Iterate, complete: Flag) -> _FaceStep:
         complete &= rounding < loosened(1e-6, step)
-        return _Turn(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
+        return _FaceStep(iterate, Solved(old.z, np.float64(np.inf), np.False_, complete), complete)
 
     if not isinstance(curvature, Dense):
         moved = penalty.prox(old.z - step * old.slope, step) - old.z
-        return turn(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
+        return outcome(old, model.is_negligible(1e4 * moved, old.z, 1e4 * rounding))
     identity = np.eye(len(step))
     forward = (
         identity - step[:, None] * curvature.matrix - loosened(1e-13, step) * xp.diag(stiffness)
@@ -187,7 +207,7 @@ def _semismooth_steps(model: _Model, old: Iterate) -> _Turn:
     _, best, _, complete = while_loop(
         lambda state: state[2] < SEMISMOOTH_STEPS, iterate, (old, old, np.int64(0), np.False_)
     )
-    return turn(best, complete)
+    return outcome(best, complete)
 
 
 def _solution(matrix: Array, rhs: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from jaxlin.core.types import Array
 from jaxlin.objectives.base import Objective, Point
-from jaxlin.objectives.kinks import Bend
+from jaxlin.objectives.kinks import GroupHessian
 from jaxlin.steps.cholesky import DAMPING, Factor, Solved, factorise
 from jaxlin.steps.curvature import Curvature, Dense
 
@@ -28,9 +28,9 @@ class UpdatedHessian:
         """Agree with the change of gradient between two points, unless it is far from expected."""
         move, change = new.x - old.x, new.gradient - old.gradient
         predicted = self.times(move)
-        bend, expected = move @ change, move @ predicted
-        if 0 < 0.1 * expected < bend < 10 * expected:
-            pair = change / np.sqrt(bend), predicted / np.sqrt(expected)
+        observed, expected = move @ change, move @ predicted
+        if 0 < 0.1 * expected < observed < 10 * expected:
+            pair = change / np.sqrt(observed), predicted / np.sqrt(expected)
             self.vectors = np.vstack([self.vectors, *pair])
             self.signs = np.append(self.signs, (1, -1))
 
@@ -66,7 +66,9 @@ class Secant(Dense):
     def times(self, v: Array) -> Array:
         return self._hessian.times(v)
 
-    def solve(self, rhs: Array, free: Array | None = None, bend: Bend | None = None) -> Solved:
-        if bend is not None:
-            return super().solve(rhs, free, bend)
+    def solve(
+        self, rhs: Array, free: Array | None = None, group_hessian: GroupHessian | None = None
+    ) -> Solved:
+        if group_hessian is not None:
+            return super().solve(rhs, free, group_hessian)
         return self._hessian.solve(self.scale, rhs, free)

@@ -121,10 +121,10 @@ class SharedModel:
         gram = self._objective.fix_gauge(self._gram, self._objective.gauge_among(free))
         matrix = gram.compress(free, axis=0).compress(free, axis=1)
         kinks = self._kinks
-        if isinstance(kinks, Kinks) and kinks.groups is not None:  # they bend least where largest
-            bend = kinks.take(free).times(lam / self._unit).face(z[free]).bend
-            assert bend is not None
-            matrix += bend.matrix(np.float32)
+        if isinstance(kinks, Kinks) and kinks.groups is not None:  # they curve least where largest
+            group_hessian = kinks.take(free).times(lam / self._unit).face(z[free]).group_hessian
+            assert group_hessian is not None
+            matrix += group_hessian.matrix(np.float32)
         diagonal = matrix.diagonal() + 2 * lam * self._ridge[free] / self._unit
         if not diagonal.min() > 0:
             return None

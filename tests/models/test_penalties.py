@@ -10,6 +10,7 @@ from scipy.optimize import lsq_linear
 from sklearn.linear_model import MultiTaskLasso
 
 import jaxlin as jl
+from jaxlin.models.terms import Term
 from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.objectives.shape import Shape
 from tests.support import assert_close, data
@@ -242,3 +243,11 @@ def test_an_intercept_with_no_curvature_does_not_stall_a_ridge():
         fit = jl.fit(jl.huber() + sum([jl.l2(lam / 2)] * 2), X, 1e3 * y)
         slopes = np.clip(fit.predict(X) - 1e3 * y, -1.345, 1.345)
         assert_close(slopes @ X, -2 * lam * fit.coef, 1e-6)
+
+
+def test_a_term_that_the_engine_does_not_know_is_refused():
+    class Unknown(Term):
+        name = "unknown"
+
+    with pytest.raises(TypeError, match="does not handle"):
+        jl.fit(jl.squared_error + jl.Penalty((Unknown(1.0),)), *data())
