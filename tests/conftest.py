@@ -14,6 +14,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 4)
 gc.set_threshold(50_000)  # tracing makes many objects, and the default spends long looking at them
 
+
 settings.register_profile(
     "jaxlin",
     derandomize=True,
@@ -26,7 +27,9 @@ settings.load_profile("jaxlin")
 
 
 def pytest_configure(config):
-    """Compiling takes most of the tests' time, so the workers share programs for this run."""
+    """Compiling takes most of the tests' time. The workers share programs for this run."""
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core already has a worker
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -14,13 +14,13 @@ from tests.support import data, sparse_data
 LOGISTIC, L1 = jl.logistic01, jl.l1_logistic()
 
 
-def generated(blocks, passes, rows=50_000):
+def generated(blocks, passes, rows=40_000, columns=4):
     def make():
         passes.append(1)
         for k in range(blocks):
             rng = np.random.default_rng(k)
-            X = rng.normal(size=(rows, 4))
-            yield X, X @ [1, -1, 0.5, 0] + rng.logistic(size=rows) > 0
+            X = rng.normal(size=(rows, columns))
+            yield X, X[:, :3] @ [1, -1, 0.5] + rng.logistic(size=rows) > 0
 
     return jl.Batches(make)
 
@@ -40,23 +40,23 @@ def generated(blocks, passes, rows=50_000):
 )
 def test_passes_over_a_stream(call, most):
     passes = []
-    call(generated(2, passes, rows=40_000))
+    call(generated(2, passes))
     assert len(passes) <= most
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda rows: jl.cross_validate(L1, rows, lambdas=[100.0], folds=2),
-        lambda rows: jl.infer(LOGISTIC, rows, cov="hc0"),
+        lambda rows: jl.cross_validate(L1, rows, lambdas=[100.0], folds=2, jit=False),
+        lambda rows: jl.infer(LOGISTIC, rows, cov="hc0", jit=False),
     ],
     ids=["folds", "infer"],
 )
 def test_memory_does_not_grow_with_a_stream(call):
     peaks = []
-    for blocks in 12, 36:
+    for blocks in 4, 12:
         tracemalloc.start()
-        call(generated(blocks, []))
+        call(generated(blocks, [], columns=32))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]

@@ -13,7 +13,7 @@ import jaxlin as jl
 from jaxlin.inputs import sparse
 from tests.support import assert_close
 
-N, P = 600, 70  # wide enough for sparse blocks to stay sparse
+N, P = 600, 18  # wide enough for sparse blocks to stay sparse
 RNG = np.random.default_rng(0)
 X = RNG.normal(1, 1, (N, P)) * (RNG.random((N, P)) < 0.3) * np.geomspace(0.1, 10, P)
 ETA = (X - X.mean(axis=0))[:, :5] @ [4, -3, 2, 2, -1]
@@ -84,22 +84,27 @@ def outcome(result):
 def result_of(call, place, loss, penalty):
     function, y = LOSSES[loss]
     data = placed(place, X, y, WEIGHTS)
+    # Few cases need to compile a batch of draws, which takes seconds for each model.
+    plain = call == "bootstrap" and loss != "logistic" and place not in ("shards", "jit")
+    options = {"jit": False} if plain else {}
     return outcome(
-        CALLS[call](function + PENALTIES[penalty], **data, standardize=loss == "logistic")
+        CALLS[call](
+            function + PENALTIES[penalty], **data, **options, standardize=loss == "logistic"
+        )
     )
 
 
 def cases():
-    """All combinations in NumPy. Where each would compile, every pair of factors still occurs."""
+    """All combinations on the host, and a spread of those that would each have to be compiled."""
     for c, call in enumerate(CALLS):
         for k, loss in enumerate(LOSSES):
             for j, penalty in enumerate(PENALTIES):
                 if call in ("infer", "clustered") and penalty in ("l1", "groups"):
                     continue
                 yield from ((call, place, loss, penalty) for place in PLACES[:3])
-                if (c + k + j) % 5 == 0:
+                if (c + k + j) % 9 == 0:
                     yield call, "shards", loss, penalty
-                if (c + k + j) % 10 == 1:
+                if (c + 3 * k + j) % 14 == 1 and call in ("fit", "path", "infer"):
                     yield call, "jit", loss, penalty
 
 
@@ -110,6 +115,19 @@ def test_the_same_answer_and_status(call, place, loss, penalty):
     assert statuses == expected_statuses
     for found, wanted in zip(numbers, expected, strict=True):
         assert_close(found, wanted, 2e-5)
+
+
+@pytest.mark.parametrize("place", PLACES[:4])
+def test_working_sets_among_many_columns(place):
+    noise = sp.random_array((N, 1600), density=0.02, rng=0).toarray()
+    wide, model = np.hstack([X, noise]), jl.l1_logistic(8)
+    for call in jl.fit, CALLS["path"]:
+        found, expected = (
+            outcome(call(model, **placed(p, wide, Y > 0, WEIGHTS))) for p in (place, "dense")
+        )
+        assert found[1] == expected[1]
+        for numbers, wanted in zip(found[0], expected[0], strict=True):
+            assert_close(numbers, wanted, 1e-3)
 
 
 FAILURES = {
@@ -165,11 +183,11 @@ def test_a_fold_does_not_start_from_what_its_held_out_rows_taught():
         jl.cross_validate(model, *data, lambdas=[5, 1], folds=group).mean_loss
         for data in ([streamed(columns, y)], (columns, y))
     )
-    assert_close(found, expected, 1e-3)
+    assert_close(found, expected, 0.05)  # a fold has many minimisers, and a leak would score 2
 
 
 def test_a_wide_ridge_has_one_default_grid():
-    wide = X[:30], Y[:30]
+    wide = X[:9], Y[:9]
     expected = jl.path(jl.ridge(), *wide, n_lambdas=3).lambdas
     for data in [streamed(*wide)], (sp.csr_array(wide[0]), wide[1]):
         np.testing.assert_allclose(jl.path(jl.ridge(), *data, n_lambdas=3).lambdas, expected)

@@ -24,7 +24,7 @@ from jaxlin.inputs.sparse import Sparse, as_csr, is_scipy
 from jaxlin.matrices.block import Scaling
 from jaxlin.models.loss import Loss
 
-DENSE_WIDTH = 64  # sparse blocks with no more columns than this are made dense
+DENSE_WIDTH = 16  # sparse blocks with no more columns than this are made dense
 
 
 class _Pass(NamedTuple):

@@ -184,7 +184,7 @@ class SourceProblem(Problem):
 
         def on_own_sample() -> list[T]:
             with outside_any_trace():
-                piece = self.source.sample(size or self.tally.n)
+                piece = self.source.sample(size or self.source.given)
             piece = piece and piece.weighted(self.scheme)
             if piece is None or not piece.has_weight:
                 return []

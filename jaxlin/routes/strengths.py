@@ -220,7 +220,8 @@ class Strengths:
         problem = self.problem
         is_stream = problem.summary.placement is Placement.STREAM
         size = None if is_stream else max(SAMPLE_ROWS, 10 * problem.shape.p)
-        return np.array(problem.on_samples(starts, size)[0])
+        zeros = np.zeros((len(lams), problem.target.rows, problem.shape.p + 1))
+        return np.array(next(iter(problem.on_samples(starts, size)), zeros))
 
     def expanded(self, table: PathFits) -> PathFits:
         """The fits in the coordinates of the problem that was given."""
