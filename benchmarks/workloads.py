@@ -50,7 +50,7 @@ class Workload:
             return RESAMPLED_CONTENDERS
         return CONTENDERS if self.strengths is None else SPARSE_CONTENDERS
 
-    def on(self, data: Data) -> Workload:
+    def on(self, data: Data) -> "Workload":
         """With ``lambdas`` or ``counts`` for these data."""
         if self.draws:
             return replace(self, counts=draw_counts(len(data[1]), self.draws))
