@@ -27,6 +27,7 @@ NUMPY_ETAS = 20_000  # rows times outputs
 # Up to about this many multiplications in a Hessian, exact Newton on one core beats threads and
 # samples, and a compiled solve is best made one program.
 SMALL_WORK = 2.6e7
+UNTHREADED_ENTRIES = 5000
 THREADED_CHOLESKY = 1500  # parameters; above this, factorising gains from BLAS's threads
 
 # Factorising the Hessian against conjugate gradients, which need about 100 passes. Each is a
@@ -181,9 +182,7 @@ def choose(
         jit_loss=n * shape.rows > NUMPY_ETAS if jit is None else jit,
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
-        threaded_blas=in_memory
-        and not selected
-        and (_is_small(n, shape) or shape.size >= THREADED_CHOLESKY),
+        threaded_blas=in_memory and not selected and _leaves_blas_alone(n, shape, execution),
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None
@@ -292,6 +291,14 @@ def _is_small(n: int, shape: Shape) -> bool:
     size = shape.size
     each_row = size * (size + shape.width) / 2 + 30 * size + 200 * shape.rows**2
     return n * each_row + size**3 / 6 <= SMALL_WORK and fits_one_tile(n, shape)
+
+
+def _leaves_blas_alone(n: int, shape: Shape, execution: Execution) -> bool:
+    """Whether BLAS keeps its threads. NumPy's and SciPy's spin when idle, and slow all else."""
+    if shape.size >= THREADED_CHOLESKY:
+        return True
+    # BLAS is not used, or its products are too small for threads, so limiting them is wasted time.
+    return execution is Execution.PROGRAM or n * shape.size <= UNTHREADED_ENTRIES
 
 
 def _selects(penalty: Penalty) -> bool:

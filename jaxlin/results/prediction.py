@@ -15,7 +15,7 @@ from jaxlin.autodiff.row_loss import RowLoss, row_loss
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.autodiff.users_functions import require_in_range
 from jaxlin.core.arguments import nan_unless
-from jaxlin.core.compiled import in_callers_trace
+from jaxlin.core.compiled import call, in_callers_trace
 from jaxlin.core.control import is_traced, loosened, namespace
 from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
@@ -25,6 +25,7 @@ from jaxlin.inputs.labels import Coding
 from jaxlin.inputs.placeholders import placeholder
 from jaxlin.models.loss import Loss, takes
 from jaxlin.problems.learned import Learned
+from jaxlin.problems.plan import NUMPY_ETAS
 from jaxlin.problems.target import Target
 
 BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
@@ -233,12 +234,12 @@ class Response(Record):
         )
         size = next((size for size in BATCH_SIZES if len(eta) <= 8 * size), BATCH_SIZES[-1])
         size = max(1, min(size, BATCH_ELEMENTS // width))
-        parts = []
+        parts, run = [], call if len(eta) > NUMPY_ETAS else evaluate
         for first in range(0, max(len(eta), 1), size):
             rows = eta[first : first + size]
             padded = np.zeros((size, *eta.shape[1:]))
             padded[: len(rows)] = rows
-            parts.append(evaluate(function, padded, *args)[: len(rows)])
+            parts.append(run(function, padded, *args)[: len(rows)])
         return np.concatenate(parts)
 
 
