@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jaxlin as jl
+from jaxlin.inputs import storage
 from jaxlin.problems import plan
 
 # JAX stays at its float32 default. Accidental broadcasting is made an error.
@@ -30,6 +31,8 @@ def pytest_configure(config):
     """Compiling takes most of the tests' time. The workers share programs for this run."""
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core already has a worker
+    # Programs run on a few rows each, so optimising their machine code costs more than it saves.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
@@ -48,6 +51,12 @@ def choose_plan(monkeypatch):
     return override
 
 
+@pytest.fixture
+def keep_sparse(monkeypatch):
+    """Store a matrix that is mostly zeros sparsely, however small it is."""
+    monkeypatch.setattr(storage, "keeps_matrix_sparse", lambda n, p, stored: 2 * stored < n * p)
+
+
 @pytest.fixture(params=["numpy", "compiled", "sampled"])
 def either_loop(request, monkeypatch):
     """Iterate in NumPy, as one compiled program, and with the sampled Hessian of large data."""
@@ -56,7 +65,11 @@ def either_loop(request, monkeypatch):
     def choose(summary, traits, penalty, named, jit):
         chosen = usual(summary, traits, penalty, named, request.param == "compiled")
         chosen = chosen._replace(exact=False)  # so that a quadratic loss iterates too
-        if request.param == "sampled" and named is None and not chosen.selected:
+        if (
+            request.param == "sampled"
+            and named is None
+            and not (traits.kinks or chosen.working_sets)
+        ):
             return chosen._replace(solver=jl.SampledNewton())
         return chosen
 

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from jax.sharding import Mesh
 
 import jaxlin as jl
-from jaxlin.inputs import sparse
 from tests.support import assert_close
 
 N, P = 600, 18  # wide enough for sparse blocks to stay sparse
@@ -48,9 +47,7 @@ CALLS = {
 PLACES = ["sparse", "stream", "sparse stream", "shards", "jit"]
 
 
-@pytest.fixture(autouse=True)
-def _small_matrices_stay_sparse(monkeypatch):
-    monkeypatch.setattr(sparse, "SMALL_ENTRIES", 0)
+pytestmark = pytest.mark.usefixtures("keep_sparse")
 
 
 def placed(place, X, y, weights):
@@ -218,3 +215,42 @@ def test_errors_of_nearly_equal_columns_that_are_mostly_zero(seed):
     expected = 1e7 * jl.infer(jl.logistic01, np.column_stack([base, noise]), y).se[-1]
     for data in [streamed(near, y)], (near, y):
         assert jl.infer(jl.logistic01, *data).se[-1] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("place", ["dense", *PLACES[:3]])
+def test_a_fixed_step_is_taken_in_the_users_units(place):
+    data = placed(place, X, Y, WEIGHTS)
+    with pytest.warns(jl.ConvergenceWarning):
+        fit = jl.fit(
+            jl.squared_error, **data, solver=jl.GradientDescent(1e-6), max_iter=1, jit=False
+        )
+    assert_close(fit.coef, 2e-6 * (WEIGHTS * Y) @ X, 1e-10)
+
+
+@pytest.mark.parametrize("place", ["dense", *PLACES[:3]])
+@pytest.mark.parametrize("loss", ["squares", "own"])
+def test_dependent_columns_with_a_wild_entry_predict_as_the_independent_ones(place, loss):
+    """A wild entry has its column centred on the median, and medians do not add up."""
+    own = X.copy()
+    own[:, :2] = np.random.default_rng(1).exponential(size=(N, 2))
+    own[WEIGHTS.argmax(), 0] = 1e6
+    dependent, (function, y) = np.column_stack([own, own[:, 0] + own[:, 1]]), LOSSES[loss]
+    with pytest.warns(jl.RankWarning):
+        fit = jl.fit(function, **placed(place, dependent, y, WEIGHTS))
+    assert_close(
+        fit.predict(dependent), jl.fit(function, own, y, weights=WEIGHTS).predict(own), 1e-5
+    )
+
+
+@pytest.mark.parametrize("place", [*PLACES[:3], "trace"])
+def test_two_grades_are_logistic_regression(place):
+    """Adding one number to eta and to the only threshold changes no loss."""
+    model, expected = (
+        jl.ordinal + jl.l2(1),
+        jl.fit(jl.logistic01 + jl.l2(1), X, Y > 0, weights=WEIGHTS),
+    )
+    if place == "trace":
+        fit = jax.jit(lambda weights: jl.fit(model, X, Y > 0, weights=weights))(WEIGHTS)
+    else:
+        fit = jl.fit(model, **placed(place, X, Y > 0, WEIGHTS))
+    assert_close(fit.coef, expected.coef, 1e-3 if place == "trace" else 1e-6)

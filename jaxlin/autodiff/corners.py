@@ -54,6 +54,13 @@ def find_corners(loss: RowLoss, y: Array) -> Corners | None:
     return Corners(*(field[upwards] for field in breaks))
 
 
+def required_corners(loss: RowLoss, y: Array) -> Corners:
+    """The kinks, for a solver that has been chosen or named for them."""
+    if (corners := find_corners(loss, y)) is None:
+        raise ValueError("InteriorPoint is for a loss of one eta with kinks; leave solver out")
+    return corners
+
+
 def find_breaks(
     loss: RowLoss, y: Array, eta: Array | None = None, output: int = 0
 ) -> Corners | None:

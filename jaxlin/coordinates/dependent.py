@@ -4,13 +4,14 @@ import numpy as np
 
 from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
-from jaxlin.matrices.dependence import dependence_in_gram
+from jaxlin.matrices.dependence import Dependence, dependence_in_gram
 from jaxlin.matrices.matrix import Entries
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.penalty_parts import penalty_parts
 from jaxlin.problems.problem import Problem
 
 PART_ROWS = 2**14
+NEGLIGIBLE = 1e-9  # relative to the terms that cancel
 
 
 class DependentColumns:
@@ -43,6 +44,14 @@ class DependentColumns:
             return ((rows.batch().design.matvec(theta) - levels) ** 2).sum(axis=1)
 
         return np.sqrt(self._rows.sum_on_host(squares, max(64, 2**20 // (len(theta) + 1))))
+
+    def exact_dependence(self) -> Dependence | None:
+        """The dependence, unless a pass shows that some columns are only nearly dependent."""
+        return self.dependence if self.are_exact(self.dependence.null_space).all() else None
+
+    def are_exact(self, null_space: Array) -> Array:
+        """Marks the combinations, each a column, that cancel to within rounding."""
+        return self.effects(null_space.T) < NEGLIGIBLE * abs(null_space).sum(axis=0)
 
 
 def unpenalised_by_kinks(problem: Problem) -> Array:

@@ -6,13 +6,16 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
+from jaxlin.autodiff.corners import required_corners
 from jaxlin.autodiff.row_loss import RowLoss
+from jaxlin.coordinates.dependent import DependentColumns
 from jaxlin.coordinates.scaling import Coordinates
-from jaxlin.core.types import Array
+from jaxlin.core.types import Array, Scalar
 from jaxlin.data.base import Observed
 from jaxlin.data.columns import has_exact_moments
 from jaxlin.data.in_memory import Execution
 from jaxlin.inputs.checks import live_rows
+from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.dependence import Dependence, find_dependence
 from jaxlin.objectives.linear import LinearObjective, target_sizes
@@ -36,6 +39,8 @@ class Design(Coordinates):
     plan: Plan
     rare: Array | None
     dependence: Dependence | None = None
+    means: Array | None = None
+    """Those of the scaled columns, which are known once their dependence is."""
     basis: Array | None = None
     """The combinations of the scaled columns that a solver gets, if it does not get those."""
 
@@ -47,28 +52,28 @@ class Design(Coordinates):
             moments, problem.weight, *model, problem=problem, plan=plan, rare=moments.rare
         )
 
-    @property
-    def intercept(self) -> bool:
-        return self.shape.intercept
-
-    def find_dependence(self) -> Dependence:
-        return self._dependence_and_means()[0]
-
-    def _dependence_and_means(self) -> tuple[Dependence, Array]:
-        """The means are those of the scaled columns, which need not have been centred on them."""
-        p, smooth, weight = self.shape.p, self.parts.smooth, self.problem.weight
-        ridge = np.zeros(p) if smooth is None else np.sqrt(smooth.ridge[:p] / weight)
-        factor = self.problem.triangular_factor(self.centre, self.scale) / np.sqrt(weight)
-        means = factor[0, 1:] / factor[0, 0] if self.intercept else np.zeros(p)
-        return find_dependence(factor, self.centre / self.scale, ridge, self.intercept), means
+    def with_dependence(self) -> Design:
+        """The same coordinates, knowing which columns depend on others."""
+        problem, shape, smooth = self.problem, self.shape, self.parts.smooth
+        if problem.sparse:  # a QR factorisation would make it dense
+            found = DependentColumns(problem, np.ones(shape.p, bool)).exact_dependence()
+            return self.replace(dependence=found, means=np.zeros(shape.p))
+        weight = problem.weight
+        ridge = np.zeros(shape.p) if smooth is None else np.sqrt(smooth.ridge[: shape.p] / weight)
+        factor = problem.triangular_factor(self.centre, self.scale) / np.sqrt(weight)
+        means = factor[0, 1:] / factor[0, 0] if shape.intercept else np.zeros(shape.p)
+        found = find_dependence(factor, self.centre / self.scale, ridge, shape.intercept)
+        return self.replace(dependence=found, means=means)
 
     def conditioned(self) -> Design:
         """The same model without dependent columns, and with orthogonal ones if need be."""
-        problem, p, (found, means) = self.problem, self.shape.p, self._dependence_and_means()
+        known, problem, p = self.with_dependence(), self.problem, self.shape.p
+        found, means = known.dependence, known.means
+        assert found is not None and means is not None
         pivots = abs(found.factor.diagonal()) / np.linalg.norm(found.factor, axis=0)
         smooth = self.parts.smooth and SmoothPenalty(self.parts.smooth.ridge)
         if not len(pivots) or (p < problem.summary.n and pivots.min() * WELL_CONDITIONED > 1):
-            return self.replace(dependence=found, parts=Parts(smooth, None))
+            return known.replace(parts=Parts(smooth, None))
 
         basis = np.zeros((p, len(found.kept)))
         basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
@@ -78,10 +83,10 @@ class Design(Coordinates):
             )
         centre = self.centre
         if abs(means @ basis).max() > WELL_CONDITIONED**0.5:  # one would be about constant
-            centre = centre + self.scale * means
+            centre, means = centre + self.scale * means, 0 * means
         problem, parts = problem.rotated(centre, self.scale, basis), Parts(smooth, None)
-        return self.replace(
-            problem=problem, centre=centre, dependence=found, basis=basis, rare=None, parts=parts
+        return known.replace(
+            problem=problem, centre=centre, means=means, basis=basis, rare=None, parts=parts
         )
 
     def objective(self, loss: RowLoss, y: NDArray[Any], offset: Array | None) -> LinearObjective:
@@ -101,12 +106,15 @@ class Design(Coordinates):
             layout=self.layout(loss, scale),
             sizes=target_sizes(y[live], None if offset is None else offset[live]),
             prefers_dense=plan.factorised,
-            gauge=1.0 * self.parts.centring(shape) if loss.ignores_shifts(y[live]) else None,
+            gauge=1.0 * self.parts.centring(shape)
+            if problem.ignores_shifts(loss, y[live])
+            else None,
             idle=1.0 * idle if idle.any() else None,
             learned=shape.learned,
+            corners=required_corners(loss, y[live]) if plan.solver.finds_kinks else None,
             mean_weight=problem.weight / n,
             rare=None if is_program or self.rare is None else self._widened(1.0 * self.rare) > 0,
-            has_sampled_scales=not is_program and not has_exact_moments(n, p),
+            has_sampled_scales=not (is_program or problem.sparse or has_exact_moments(n, p)),
             unevenness=problem.unevenness,
         )
 
@@ -115,9 +123,12 @@ class Design(Coordinates):
         return self.replace(problem=None)
 
     def constant_etas(self, observed: Observed) -> ConstantEtas:
-        X = self.problem.X
-        row = X[0 if self.problem.weights is None else self.problem.weights.argmax()]
-        return ConstantEtas.of(self.shape._replace(p=X.shape[1]), row, observed)
+        X, weights = self.problem.X, self.problem.weights
+        k, live = 0 if weights is None else weights.argmax(), live_rows(weights)
+        row = X.csr[[k]].toarray()[0] if isinstance(X, Sparse) else X[k]
+        return ConstantEtas.of(
+            self.shape._replace(p=X.shape[1]), row, observed.map(lambda values: values[live])
+        )
 
     def _own(self, slopes: Array) -> Array:
         if self.dependence is not None:
@@ -132,7 +143,11 @@ class Design(Coordinates):
         columns = self.basis.shape[1]
         return x.reshape(-1, columns + self.ones)[:, :columns] @ self.basis.T
 
-    def _chosen(self, x: Array) -> Array:
-        """The shortest of the coefficients that are as good as ``x``."""
-        slopes, dependence = self.slopes(x), self.dependence
-        return slopes if dependence is None else dependence.shortest(slopes, 1 / self.penalised)
+    def _chosen(self, x: Array) -> tuple[Array, Scalar]:
+        """The shortest of the coefficients that are as good as those in ``x``."""
+        slopes = self.slopes(x)
+        if self.dependence is None or self.means is None:
+            return slopes, 0.0
+        shortest = self.dependence.shortest(slopes, 1 / self.penalised)
+        # Dependent columns combine to a constant, which is zero only if they are centred on means.
+        return shortest, (slopes - shortest) @ self.means

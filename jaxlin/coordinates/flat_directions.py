@@ -11,7 +11,6 @@ import scipy.linalg
 from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.dependent import DependentColumns, unpenalised_by_kinks
 from jaxlin.core.types import Array
-from jaxlin.data.base import sample_index
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom, Tikhonov
 from jaxlin.objectives.penalty_parts import penalty_parts
@@ -47,7 +46,7 @@ def _unseen_by_data(problem: Problem, free: Array) -> Array:
     live, size = problem.live, SAMPLE_ROWS + 4 * problem.shape.p
     samples = []
     if problem.in_memory and len(live) > 4 * size:  # a sample that shows none saves a pass
-        samples.append(problem.on_rows(live[sample_index(len(live), size)]))
+        samples.append(problem.sample(size))
     for each in *samples, problem:
         if not free.any():
             return np.zeros((0, 0))
@@ -55,9 +54,7 @@ def _unseen_by_data(problem: Problem, free: Array) -> Array:
         found = columns.dependence
         if not len(found.dropped):
             return np.zeros((0, 0))
-    null = np.zeros((free.sum(), len(found.dropped)))
-    null[found.kept], null[found.dropped] = -found.combination, np.eye(len(found.dropped))
-    exact = columns.effects(null.T) < NEGLIGIBLE * abs(null).sum(axis=0)
+    exact = columns.are_exact(null := found.null_space)
     directions = np.zeros((len(free), exact.sum()))
     directions[free] = null[:, exact] / columns.scale[:, None]
     return directions

@@ -102,18 +102,20 @@ class Coordinates(Record):
         """The coefficients of the scaled columns, with one row for each output."""
         return x.reshape(-1, self.shape.width)[:, : self.shape.p]
 
-    def _chosen(self, x: Array) -> Array:
-        return self.slopes(x)
+    def _chosen(self, x: Array) -> tuple[Array, Scalar]:
+        """The slopes to report for ``x``, and what the intercepts then have to gain."""
+        return self.slopes(x), 0.0
 
     def outward(self, x: Array) -> tuple[Array, Array]:
         """The inverse of :meth:`inward`."""
-        coef = self._chosen(x) / self.scale[None]
+        slopes, gain = self._chosen(x)
+        coef = slopes / self.scale[None]
         if isinstance(kinks := self.unscaled.nonsmooth, Kinks) and kinks.box is not None:
             flat = kinks.snapped(self._widened(coef).reshape(-1, self.shape.size))
             coef = flat.reshape(len(coef), -1)[:, : self.shape.p]
         if not self.ones:
             return coef, np.zeros(len(coef))
-        return coef, x.reshape(len(coef), -1)[:, -1] - coef @ self.centre
+        return coef, x.reshape(len(coef), -1)[:, -1] + gain - coef @ self.centre
 
     def outward_each(self, x: Array) -> tuple[Array, Array]:
         """:meth:`outward` for each row of ``x``."""

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from jaxlin.autodiff.corners import find_corners
+from jaxlin.autodiff.corners import required_corners
 from jaxlin.core.status import Status
 from jaxlin.core.types import Array
 from jaxlin.data.on_host import HostRows
@@ -35,14 +35,11 @@ class Selection:
 
     def __init__(self, problem: Problem, plan: Plan, parts: Parts | None = None) -> None:
         self.problem, self.plan, self.shape = problem, plan, problem.shape
-        kinked = plan.solver.finds_kinks
         self.parts = _, kinks = parts or declared_parts(problem)
         shape, loss = self.shape, problem.target.loss
         self.columns = problem.columns()
         self.observed = y, _, offset = problem.observed.map(lambda a: a[self.columns.rows])
-        self.corners = find_corners(loss, y) if kinked else None
-        if kinked and self.corners is None:
-            raise ValueError("InteriorPoint is for a loss of one eta with kinks; leave solver out")
+        self.corners = required_corners(loss, y) if plan.solver.finds_kinks else None
 
         self.present = shape.present
         self.penalised = np.zeros(shape.size, bool) if kinks is None else kinks.zeroed()
@@ -52,7 +49,7 @@ class Selection:
         self.always = self.present & (~self.penalised | (self.rest != 0))
         """Marks those that no kink holds at zero."""
         self.quadratic, self.n = loss.is_quadratic(y), self.columns.n
-        self._gauge = self.parts.centring(shape) if loss.ignores_shifts(y) else None
+        self._gauge = self.parts.centring(shape) if problem.ignores_shifts(loss, y) else None
         self._smooth = self.parts.smooth or SmoothPenalty(np.zeros(shape.size))
         self._sizes = target_sizes(y, offset)
 
@@ -127,17 +124,13 @@ class Selection:
         return objective.centred(np.array([objective.feasible(row) for row in x]))
 
     def outward(self, found: Solutions, entries: Array, objective: LinearObjective) -> Solutions:
-        def spread(values: Array) -> Array:
-            x = np.zeros((*values.shape[:-1], self.shape.size))
-            x[..., entries] = values
-            return x
 
         coef = objective.centred(found.x) / self.scales(entries)
-        x = spread(objective.centred(coef - self._shift(coef, entries)))
+        x = np.zeros((len(coef), self.shape.size))
+        x[:, entries] = objective.centred(coef - self._shift(coef, entries))
         exact = found.exact.copy()
         for k in np.flatnonzero(found.status == Status.NO_MINIMUM.value):
-            newton = exact[k].newton  # its step shows which parameters diverge
-            exact[k] = exact[k]._replace(newton=newton._replace(direction=spread(newton.direction)))
+            exact[k] = exact[k].spread(entries, self.shape.size)  # its step shows which diverge
         return found._replace(x=self.kinks.snapped(x), exact=exact)
 
     def _shift(self, coef: Array, entries: Array) -> Array:

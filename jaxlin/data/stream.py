@@ -17,14 +17,13 @@ from jaxlin.data.piece import Piece, Tally
 from jaxlin.data.row_keys import Copies, RowIds, fingerprint, row_hashes, scrambled
 from jaxlin.data.source import Source
 from jaxlin.data.tiled import Chunk
+from jaxlin.inputs import storage
 from jaxlin.inputs.batches import Batches, Part
 from jaxlin.inputs.checks import as_weights, live_rows, require_finite
 from jaxlin.inputs.frames import as_table, frame_levels, is_frame, merged_levels, numeric
 from jaxlin.inputs.sparse import Sparse, as_csr, is_scipy
 from jaxlin.matrices.block import Scaling
 from jaxlin.models.loss import Loss
-
-DENSE_WIDTH = 16  # sparse blocks with no more columns than this are made dense
 
 
 class _Pass(NamedTuple):
@@ -201,7 +200,8 @@ class Stream(Source):
             require_finite("X", X, observed.weights)
         forms = list(map(_form, (X, *observed)))
         if not self._forms:
-            self._forms, self.sparse = forms, isinstance(X, Sparse) and X.shape[1] > DENSE_WIDTH
+            self._forms = forms
+            self.sparse = isinstance(X, Sparse) and storage.keeps_blocks_sparse(X.shape[1])
         for name, own, first in zip(Part._fields, forms, self._forms, strict=True):
             if own != first:
                 raise ValueError(f"{name} has {own}, but in the first block {first}")

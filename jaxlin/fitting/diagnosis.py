@@ -99,7 +99,7 @@ def explain(solver: Solver, solution: Solution, options: Options) -> str:
 
 
 def about_dependence(fitted: Fitted, names: list[str] | None) -> str | None:
-    dependence = fitted.design.dependence if fitted.design else fitted.dependence
+    dependence = fitted.design.dependence if fitted.design else None
     if dependence is None or not len(dependence.dropped):
         return None
     columns = len(dependence.kept) + len(dependence.dropped)

@@ -106,7 +106,7 @@ def traced_fit(
         *request.in_trace(solver),
         shape,
         problem.standardize,
-        shiftless=target.loss.ignores_shifts(target.y[live_rows(problem.weights)]),
+        shiftless=problem.ignores_shifts(target.loss, target.y[live_rows(problem.weights)]),
         redescending=redescending,
         least_at_y=least_at_y,
         least_norm=_may_be_undecided(problem),

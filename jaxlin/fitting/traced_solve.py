@@ -10,7 +10,7 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.autodiff.row_minima import row_minima
 from jaxlin.coordinates.scaling import Coordinates
 from jaxlin.coordinates.whitening import Whitened, Whitening
-from jaxlin.core.control import loosened
+from jaxlin.core.control import cond, loosened
 from jaxlin.core.record import Record, static
 from jaxlin.core.status import Status
 from jaxlin.core.types import Array, Count, Flag, Scalar
@@ -28,7 +28,7 @@ from jaxlin.problems.plan import MAX_WHITENED, prefers_dense
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.newton import Newton
 from jaxlin.solvers.solve import Ending, solve_in_trace
-from jaxlin.solvers.starts import ConstantEtas
+from jaxlin.solvers.starts import ConstantEtas, cold_start, lowest
 from jaxlin.steps.cholesky import SINGULAR
 
 # Condition numbers at which the float32 derivatives of a wide ridge are about 3% off.
@@ -180,28 +180,22 @@ def _cold_start(
 ) -> Array:
     """Zero or what cancels an offset, or if the loss is not finite there, another constant eta."""
     assert isinstance(objective.rows, Whole)
-    y, _, offset = observed = objective.rows.batch.observed
+    observed = objective.rows.batch.observed
+    if not (job.shape.intercept and job.solver.second_order):
+        observed = observed._replace(offset=None)
     constant_etas = ConstantEtas.of(job.shape, job.X[live.argmax()], observed)
     if not job.shape.intercept:
         constant_etas = constant_etas._replace(
             unit=coordinates.inward(*coordinates.plain.outward(constant_etas.unit))
         )
-    starts = [jnp.zeros(job.shape.size)]
-    if offset is not None and job.shape.intercept and isinstance(job.solver, Newton):
-        starts.append(objective.centred(constant_etas.cancelling(offset)))
-    usual = len(starts)
-    if not job.loss.regular:
-        starts += constant_etas.constants(y)[1:]
-    if len(starts) == 1:
-        return starts[0]
-
-    def value(x: Array) -> Array:
-        point = objective.evaluate(objective.feasible(x))
-        return jnp.where(point.finite, objective.total(point), np.inf)
-
-    values = jax.lax.map(value, table := jnp.stack(starts))
-    best = jnp.where(values[:usual].min() < np.inf, values[:usual].argmin(), values.argmin())
-    return table[best]
+    x = cold_start(objective, constant_etas)
+    if job.loss.regular:
+        return x
+    return cond(
+        objective.evaluate(objective.feasible(x)).finite,
+        lambda: x,
+        lambda: lowest(objective, constant_etas.constants),
+    )
 
 
 def _rounded_distance(eta: Array, y: Array, width: Array) -> Array:

@@ -11,7 +11,6 @@ from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages
 from jaxlin.autodiff.by_row import curvatures_at
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.design import WELL_CONDITIONED, Design
-from jaxlin.coordinates.selection import Selection
 from jaxlin.core.control import EPSILON
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array
@@ -21,14 +20,12 @@ from jaxlin.inference.estimates import Estimates
 from jaxlin.inference.few_units import HEAVY, Directions, HeavyUnits
 from jaxlin.inference.reliability import require_reliable_curvature
 from jaxlin.models.params import Params
-from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.rows_at import RowsAt, rows_in_a_part, sum_over_rows
-from jaxlin.problems.plan import Plan, Traits
+from jaxlin.problems.plan import Traits
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.traits import planned
 from jaxlin.results.prediction import Response
 from jaxlin.routes.answer import Answer
-from jaxlin.solvers.solutions import Solutions
 from jaxlin.steps.cholesky import SINGULAR
 
 
@@ -49,14 +46,15 @@ class Sandwich:
     def __init__(self, problem: Problem, answer: Answer) -> None:
         problem, plan = planned(problem, None, Traits())
         self._problem, self._answer = problem, answer
-        self._design: Design | None = None
-        self._selection = selection = Selection(problem, plan)
-        self._entries, objective = selection.restrict(selection.present)
-        x = answer.coefficients[:, : selection.shape.width].reshape(1, -1)
-        self._factorise(objective, selection.inward(x, self._entries, objective)[0])
+        if problem.summary.placement.is_on_host:
+            plan = plan._replace(execution=Execution.NUMPY)
+        self._factorise(design := Design.of(problem, plan))
         free = problem.shape.p and not (problem.penalty.terms or problem.sparse)
         if free and self._pivot < WELL_CONDITIONED**-2:
-            self._orthogonalise(plan)
+            # Forming the Hessian squares the condition number, which orthogonal columns spare.
+            design = design.conditioned()
+            if design.basis is not None and design.basis.shape[1] == problem.shape.p:
+                self._factorise(design)
         require_reliable_curvature(self._objective, self._x)
         if not self._pivot >= SINGULAR:
             raise ValueError(
@@ -68,22 +66,17 @@ class Sandwich:
         self.rows = len(self._objective.rows)
         self.residual_df = float(np.round(self.rows - self._information.trace(), 4))
 
-    def _factorise(self, objective: LinearObjective, x: Array) -> None:
+    def _factorise(self, design: Design) -> None:
+        problem, answer, loss = self._problem, self._answer, self._problem.target.loss
+        whole = design.objective(loss, problem.target.y, problem.offset)
+        whole = whole.replace(quadratic=loss.is_quadratic(problem.target.y))
+        self._design, (self._entries, objective) = design, whole.without_idle()
+        x = objective.centred(design.inward(answer.coef, answer.intercept)[self._entries])
         self._objective, self._x, self._curvature = objective, x, objective.loss_hessian(x)
         hessian = objective.fix_gauge(self._curvature.copy(), objective.gauge)
         if objective.smooth is not None:
             hessian = objective.smooth.added_to(hessian, x)
-        self._root, self._pivot = inverse_root(hessian, objective.active(np.ones(len(x))) > 0)
-
-    def _orthogonalise(self, plan: Plan) -> None:
-        """Forming the Hessian squares the condition number, which orthogonal columns can spare."""
-        problem, answer = self._problem, self._answer
-        design = Design.of(problem, plan._replace(execution=Execution.NUMPY)).conditioned()
-        if design.basis is not None and design.basis.shape[1] == problem.shape.p:
-            objective = design.objective(problem.target.loss, problem.target.y, problem.offset)
-            objective = objective.replace(quadratic=self._objective.quadratic)
-            self._design, intercept = design, answer.intercept
-            self._factorise(objective, design.inward(answer.coef, intercept))
+        self._root, self._pivot = inverse_root(hessian, np.ones(len(x), bool))
 
     def _sum(self, function: Callable[[RowsAt], Any]) -> Any:
         return sum_over_rows(self._objective, self._x, function)
@@ -180,16 +173,12 @@ class Sandwich:
 
     def factor(self, estimates: Estimates, response: Response) -> Array:
         """How the ``estimates`` change with each coordinate in which H is the identity."""
-        selection, shape, count = self._selection, self._selection.shape, len(self._root)
-        if self._design is None:
-            moves = selection.outward(
-                Solutions.unsolved(self._root), self._entries, self._objective
-            ).x
-            moves = moves.reshape(count, shape.rows, -1)
-            coef, levels = moves[..., : shape.p], moves[..., shape.p :].sum(axis=2)
-        else:
-            centred = np.array([self._objective.centred(move) for move in self._root])
-            coef, levels = self._design.outward_each(centred)
+        shape = self._problem.shape
+        moves = np.zeros((len(self._root), shape.size))
+        moves[:, self._entries] = self._objective.centred(self._root)
+        coef, levels = self._design.outward_each(moves)
+        if self._objective.gauge is not None:
+            levels -= levels.mean(axis=1, keepdims=True)
         params, own = {}, shape.rows - shape.learned
         if (learned := response.learned) is not None:
             levels = learned.settled(levels)

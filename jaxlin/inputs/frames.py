@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.naming import Columns
+from jaxlin.inputs import storage
 from jaxlin.inputs.checks import all_finite, as_matrix, as_weights, require_finite
 from jaxlin.inputs.labels import too_many_levels
 from jaxlin.inputs.series import Series, as_frame, is_all_float, is_native_frame
@@ -14,8 +15,6 @@ from jaxlin.inputs.sparse import Sparse, stored
 from jaxlin.inputs.text import require_not_numbers, require_one_spelling
 
 MAX_CODED_ENTRIES = 500_000_000  # 4 GB of dummy columns
-# Coding is sparse if it gives over this many columns, and this many more for each of the frame's.
-SPARSE_COLUMNS, SPARSE_RATIO = 200, 4
 
 
 class Levels(NamedTuple):
@@ -222,10 +221,10 @@ def _coded(table: Any, schema: tuple[Column, ...], weights: Any, dense_for: str 
 
 
 def _suits_sparse_coding(table: Any, schema: tuple[Column, ...], width: int) -> bool:
-    if width <= SPARSE_COLUMNS or is_all_float(table):
+    if not storage.codes_frame_sparsely(width, 0) or is_all_float(table):
         return False
     sparse = sum(map(_omits_zeros, getattr(table.to_native(), "dtypes", ())))
-    return width > SPARSE_COLUMNS + SPARSE_RATIO * max(0, len(schema) - sparse)
+    return storage.codes_frame_sparsely(width, max(0, len(schema) - sparse))
 
 
 def _omits_zeros(dtype: Any) -> bool:

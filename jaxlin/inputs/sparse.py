@@ -6,9 +6,8 @@ import numpy as np
 
 from jaxlin.core.threads import share
 from jaxlin.core.types import Array
+from jaxlin.inputs import storage
 
-SMALL_ENTRIES = 500_000  # a matrix with no more than these, zeros included, is taken as dense
-FULL = 0.5  # and so is one with this share stored, which takes about as much memory either way
 PRODUCT_COST = 4  # of a stored entry, in entries of a dense pass
 
 
@@ -19,8 +18,8 @@ def is_scipy(X: Any) -> bool:
 
 def stored(csr: Any) -> Any:
     """A CSR array as a :class:`Sparse`, or as a dense one if that costs nothing."""
-    entries = csr.shape[0] * csr.shape[1]
-    return csr.toarray() if entries <= SMALL_ENTRIES or csr.nnz > FULL * entries else Sparse(csr)
+    n, p = csr.shape
+    return Sparse(csr) if storage.keeps_matrix_sparse(n, p, csr.nnz) else csr.toarray()
 
 
 def as_csr(X: Any) -> Any:

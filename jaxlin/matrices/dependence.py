@@ -30,6 +30,13 @@ class Dependence(NamedTuple):
         """The columns that take part in any dependence."""
         return np.union1d(self.dropped, self.kept[self.combination.any(axis=1)])
 
+    @property
+    def null_space(self) -> Array:
+        """A column for each combination of the columns that is zero."""
+        null = np.zeros((len(self.kept) + len(self.dropped), len(self.dropped)))
+        null[self.kept], null[self.dropped] = -self.combination, np.eye(len(self.dropped))
+        return null
+
     def folded(self, theta: Array) -> Array:
         """Coefficients (last axis) with the same effect that use only the kept columns."""
         result = np.zeros_like(theta)

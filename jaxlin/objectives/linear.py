@@ -20,6 +20,7 @@ from jaxlin.core.types import Array, Flag, Scalar
 from jaxlin.data.base import Batch, Data
 from jaxlin.data.tiled import Chunk, Whole
 from jaxlin.matrices.block import assembled, padded_columns
+from jaxlin.matrices.matrix import Entries
 from jaxlin.objectives import chain_rule
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.layout import Layout
@@ -161,6 +162,24 @@ class LinearObjective(Objective):
         if self.idle is None:
             return values
         return values * (1 - self.idle).reshape(*[1] * (values.ndim - 1), -1)
+
+    def without_idle(self) -> tuple[Array, LinearObjective]:
+        """The numbers of the parameters that can move, and the objective in those alone.
+
+        It runs on the host. A learned parameter then costs one entry of the Hessian's diagonal,
+        and not one for each column.
+        """
+        layout, smooth, kinks = self.layout, self.smooth, self.nonsmooth
+        if self.idle is None:
+            return np.arange(layout.size), self
+        entries, gauge = np.flatnonzero(self.idle == 0), self.gauge
+        return entries, self.replace(
+            smooth=smooth and smooth.take(entries, np.ones(len(entries))),
+            nonsmooth=kinks and kinks.take(entries),
+            layout=layout.replace(entries=Entries(*np.divmod(entries, layout.width))),
+            gauge=None if gauge is None else gauge * layout.table(self.idle == 0).all(axis=0),
+            idle=None,
+        )
 
     def fix_gauge(self, hessian: Array, gauge: Array | None) -> Array:
         """Give curvature to the shift of each column in ``gauge`` over all outputs.

@@ -40,7 +40,8 @@ class Parts(NamedTuple):
     def centring(self, shape: Shape) -> Array:
         """Marks the columns whose penalty is least when they sum to zero over the outputs."""
         smooth, kinks = self
-        if isinstance(kinks, UsersProx) or (smooth is not None and smooth.has_users):
+        has_users = isinstance(kinks, UsersProx) or (smooth is not None and smooth.has_users)
+        if has_users or shape.learned:  # a learned parameter has no coefficients to move
             return np.arange(shape.width) >= shape.p
         if not isinstance(kinks, Kinks):
             return np.ones(shape.width, bool)

@@ -14,6 +14,7 @@ from jaxlin.core.types import Array, Scalar
 from jaxlin.data.on_host import HostRows
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import LinearObjective
+from jaxlin.objectives.smooth_penalty import SmoothPenalty
 
 WALL = 100  # a bound is a hinge this many times steeper than all the rows together, which is exact
 
@@ -31,11 +32,14 @@ class Piecewise:
     """An objective with kinks, as a smooth function of its lines plus a hinge for each kink."""
 
     def __init__(self, objective: LinearObjective, x: Array) -> None:
-        corners, kinks, rows = objective.corners, objective.nonsmooth, objective.rows
+        corners, rows, none = objective.corners, objective.rows, np.zeros(len(x))
+        kinks, self.penalty = (
+            objective.nonsmooth or Kinks(none),
+            objective.smooth or SmoothPenalty(none),
+        )
         assert corners is not None and isinstance(kinks, Kinks) and isinstance(rows, HostRows)
-        assert objective.smooth is not None
         self.objective, self.corners, self.rows = objective, corners, len(rows)
-        self.penalty, self._data, self._all = objective.smooth, rows, rows.batch()
+        self._data, self._all = rows, rows.batch()
         self._y, weights, offset = rows.observed
         self._kinks, self.size = kinks, self.rows + len(x)
         self._jump = corners.jump if weights is None else corners.jump * weights[corners.row]
@@ -68,11 +72,12 @@ class Piecewise:
         return x.clip(lower + margins, upper - margins)
 
     def lines(self, x: Array) -> Array:
-        return np.append(self._all.design.matvec(x), x)
+        return np.append(self._all.design.matvec(self.objective.layout.table(x)), x)
 
     def rmatvec(self, slopes: Array) -> Array:
         """The gradient in the parameters from slopes along the lines."""
-        return self._all.design.rmatvec(slopes[: self.rows]) + slopes[self.rows :]
+        table = self._all.design.rmatvec(slopes[: self.rows])
+        return self.objective.layout.flat(table) + slopes[self.rows :]
 
     def at_kinks(self, lines: Array) -> Array:
         if not self._plain:

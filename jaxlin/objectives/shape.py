@@ -35,6 +35,11 @@ class Shape(NamedTuple):
     def size(self) -> int:
         return self.width * self.rows
 
+    @property
+    def free(self) -> int:
+        """About how many parameters are fitted, since a learned one has no coefficients."""
+        return self.size - self.learned * self.p
+
     def spread(self, values: Array | float, last: Array | float = 0.0) -> Array:
         """One value for each parameter, from one for each column and one for all the rest."""
         if namespace(values) is not np:

@@ -1,7 +1,8 @@
 """The plan of a fit: which solver runs, on which columns, and what is compiled.
 
-Every size at which one method gives way to another is in this file. :func:`choose` is a pure
-function of the call's arguments, so the same call always gives the same bits.
+Every size at which one method gives way to another is in this file, once ``inputs/storage.py`` has
+said whether X is sparse. :func:`choose` is a pure function of the call's arguments, so the same
+call always gives the same bits.
 """
 
 import enum
@@ -112,9 +113,10 @@ class Plan(NamedTuple):
     """Whether to solve a wide ridge in the span of its rows, by a plan of its own."""
     exact: bool
     """Whether first to try solving a quadratic loss from its Gram matrix."""
-    selected: bool
-    """Whether columns are selected and multiplied by on the host, or else all taken as they are."""
     working_sets: bool
+    """Whether to solve on a few columns at a time, or else on all of them."""
+    start_rows: int | None
+    """The size of a sample whose fit gives the start, for exact Newton on tall data."""
     execution: Execution
     jit_loss: bool
     """Whether the loss is compiled where the products with X are not."""
@@ -148,20 +150,22 @@ def choose(
     n, shape, entries, sparse, placement = summary
     in_memory, wants_homotopy = placement is Placement.MEMORY, isinstance(named, Homotopy)
     named = None if wants_homotopy else named
-    factorised = prefers_dense(n, shape, penalty)
-    working_sets = is_automatic(named) and _is_wide_with_few_in_use(summary, penalty)
     kinks = traits.kinks if named is None else named.finds_kinks
     takes_batches = named is not None and named.takes_batches
-    selected = sparse or kinks or working_sets
-    selected |= in_memory and shape.learned > 0 and not takes_batches
-    solver = named or _solver(summary, penalty, kinks=kinks, selected=selected)
+    working_sets = is_automatic(named) and _has_few_in_use(summary, penalty, kinks=kinks)
+    # XLA has no quick sparse product, and would compile for each number of parameters in use.
+    on_host = sparse or kinks or (in_memory and shape.learned > 0 and not takes_batches)
+    factorised = prefers_dense(n, shape, penalty) or (on_host and shape.free <= FACTORISED_IN_USE)
+    solver = named or _solver(summary, penalty, kinks=kinks, on_host=on_host or working_sets)
 
     compiles = jit or (jit is None and named is not None)
-    if solver.prefers_trace and in_memory:
+    if on_host and placement.is_on_host:
+        execution = Execution.NUMPY
+    elif solver.prefers_trace and in_memory:
         execution = Execution.PROGRAM
     elif takes_batches or not placement.is_on_host:
         execution = Execution.FUSED
-    elif sparse or jit is False or (not compiles and entries * shape.rows <= NUMPY_ENTRIES):
+    elif jit is False or (not compiles and entries * shape.rows <= NUMPY_ENTRIES):
         execution = Execution.NUMPY
     elif compiles and in_memory and _is_small(n, shape) and not samples_rows(solver):
         execution = Execution.PROGRAM
@@ -170,19 +174,20 @@ def choose(
 
     few = shape.p <= HOMOTOPY_COLUMNS or not penalty.has(L1)
     quick = not compiles and few and n * shape.p**2 <= EXACT_WORK
+    from_sample = on_host and in_memory and is_automatic(named) and not kinks
     return Plan(
         solver=solver,
         reduced=in_memory and is_automatic(named) and _is_wide_ridge(summary, penalty),
         exact=named is None
         and (wants_homotopy or quick)
         and _is_exact(summary, traits, penalty, L1, L2),
-        selected=selected,
         working_sets=working_sets,
+        start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
         jit_loss=n * shape.rows > NUMPY_ETAS if jit is None else jit,
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
-        threaded_blas=in_memory and not selected and _leaves_blas_alone(n, shape, execution),
+        threaded_blas=in_memory and not working_sets and _leaves_blas_alone(n, shape, execution),
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None
@@ -201,7 +206,9 @@ def choose_path(
     if plan.solver.finds_kinks or not automatic:
         kinks = plan.solver.finds_kinks
         return PathPlan(plan.solver, plan.solver.default_tol, False, False, in_windows=kinks)
-    in_windows = not penalty.has(Tikhonov, Custom) and (plan.factorised or _selects(penalty))
+    in_windows = not penalty.has(Tikhonov, Custom) and (
+        prefers_dense(summary.n, summary.shape, penalty) or _selects(penalty)
+    )
     compressed = in_windows and _is_compressible(summary, traits)
     few = named is not None or summary.shape.p <= HOMOTOPY_PATH_COLUMNS
     return PathPlan(
@@ -264,8 +271,8 @@ def needs_no_working_set(n: int, size: int, *, kinks: bool) -> bool:
     return size <= (WHOLE_PARAMETERS_IF_SMALL if is_small else WHOLE_PARAMETERS)
 
 
-def rows_to_start_from(n: int, shape: Shape) -> int | None:
-    """The size of a sample whose fit saves selected columns over half their iterations, if any."""
+def _rows_to_start_from(n: int, shape: Shape) -> int | None:
+    """The size of a sample whose fit saves over half of the iterations, if any does."""
     size = max(START_ROWS, START_ROWS_A_COLUMN * shape.width)
     return size if n >= 4 * size else None
 
@@ -274,7 +281,7 @@ def jobs_in_step(shape: Shape) -> int:
     return min(max(ENTRIES_IN_STEP // shape.size**2, JOBS_IN_STEP[0]), JOBS_IN_STEP[-1])
 
 
-def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, selected: bool) -> Solver:
+def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, on_host: bool) -> Solver:
     n, shape, _, sparse, placement = summary
     if kinks:
         return InteriorPoint()
@@ -282,7 +289,7 @@ def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, selected: bool) 
         return Newton(hessian="cg")
     if placement is Placement.ACCELERATORS or not prefers_dense(n, shape, penalty):
         return exact_newton(penalty)
-    if placement is Placement.MEMORY and (selected or _is_small(n, shape)):
+    if placement is Placement.MEMORY and (on_host or _is_small(n, shape)):
         return exact_newton(penalty)
     return SampledNewton()
 
@@ -310,10 +317,15 @@ def _is_full_ridge(penalty: Penalty, shape: Shape) -> bool:
     return penalty.is_ridge and bool(penalty.strength(L2, shape.p).all())
 
 
-def _is_wide_with_few_in_use(summary: Summary, penalty: Penalty) -> bool:
+def _has_few_in_use(summary: Summary, penalty: Penalty, *, kinks: bool) -> bool:
+    """Whether a penalty is likely to leave so many coefficients at zero that working sets pay."""
     n, shape, _, sparse, placement = summary
-    if shape.width < WIDE_COLUMNS or penalty.has(Tikhonov, Custom) or not _selects(penalty):
+    if penalty.has(Tikhonov, Custom) or not _selects(penalty):
         return False
+    if needs_no_working_set(n, shape.free, kinks=kinks):
+        return False
+    if kinks or shape.width < WIDE_COLUMNS:
+        return kinks
     if not prefers_dense(n, shape, penalty):
         return True
     return placement is Placement.MEMORY and (sparse or n < WIDE_ROWS * shape.width)

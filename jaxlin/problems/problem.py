@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.record import Record
 from jaxlin.core.threads import side_by_side
 from jaxlin.core.types import Array
-from jaxlin.data.base import Data, Observed
+from jaxlin.data.base import Data, Observed, sample_index
 from jaxlin.data.columns import column_moments
 from jaxlin.data.in_memory import Execution, rows_in_memory
 from jaxlin.data.on_host import HostRows
@@ -94,6 +95,13 @@ class Problem(Record):
     def summary(self) -> Summary:
         return Summary(len(self.X), self.shape, self.X.size, self.sparse)
 
+    def ignores_shifts(self, loss: RowLoss, y: Array) -> bool:
+        """Whether one number can be added to all outputs, with no effect on the loss of ``y``.
+
+        A learned parameter that is held at its start rules that out.
+        """
+        return self.shape.pinned is None and loss.ignores_shifts(y)
+
     @property
     def weight(self) -> float:
         """The total weight of the rows."""
@@ -116,7 +124,9 @@ class Problem(Record):
     def robust_moments(self) -> Moments:
         """The moments to scale by, with a centre that no wild entry has dragged away."""
         moments = self.moments(exact=self.standardize)
-        if not self.intercept:
+        if self.sparse and not np.isfinite(moments.sd).all():
+            raise ValueError("X has values too large to square in float64; rescale its columns")
+        if self.sparse or not self.intercept:
             return moments
         return moments._replace(mean=robust_centre(self.X, self.weights, moments.mean))
 
@@ -208,6 +218,12 @@ class Problem(Record):
         return self.replace(
             X=self.X[rows], target=self.target._replace(y=y), weights=weights, offset=offset
         )
+
+    def sample(self, size: int) -> Problem:
+        """A problem like this one in ``size`` of its rows, with the penalty scaled to match."""
+        live = self.live
+        sample = self.on_rows(live[sample_index(len(live), size)])
+        return sample.replace(penalty=size / len(live) * self.penalty)
 
     def each_target(self) -> list[Problem]:
         if not self.target.separate:

@@ -13,9 +13,9 @@ from jaxlin.solvers.solve import Request
 
 
 def dense_for(X: Any, solver: Any) -> str | None:
-    """A solver for which a frame's categories have to be coded densely, to keep its steps."""
-    textbook = isinstance(solver, Solver) and (samples_rows(solver) or solver.user_units)
-    return repr(solver) if textbook and hasattr(X, "columns") else None
+    """A solver for which a frame's categories have to be coded densely."""
+    takes_batches = isinstance(solver, Solver) and solver.takes_batches
+    return repr(solver) if takes_batches and hasattr(X, "columns") else None
 
 
 def require_able(solver: Any, penalty: Penalty, parameters: int) -> None:

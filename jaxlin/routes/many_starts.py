@@ -17,12 +17,11 @@ from jaxlin.problems.plan import MAX_ROBUSTLY_STARTED, Placement, starts_robustl
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 from jaxlin.routes.answer import Answer
-from jaxlin.routes.run import solve_problem
+from jaxlin.routes.run import FOR_A_START, solve_problem
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Request
 
 ROUGHLY = Request(tol=1e4, max_iter=30, history=False, progress=False)  # to 0.1% of the objective
-FOR_A_START = Request(tol=1e-3, max_iter=40, history=False, progress=False)
 ROWS_A_COLUMN = 200  # enough for a start
 SPREADS = 1.0, 3.0, 0.3  # the sizes of random moves, in turn
 

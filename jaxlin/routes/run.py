@@ -9,6 +9,9 @@ from jaxlin.coordinates.design import Design
 from jaxlin.coordinates.reduction import Reduction
 from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.status import Status
+from jaxlin.core.types import Array
+from jaxlin.inputs.checks import all_finite
+from jaxlin.models.model import Penalty
 from jaxlin.problems.plan import Plan
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.traits import PROBED_ROWS, needs_convex_models, planned, traits_of
@@ -18,10 +21,12 @@ from jaxlin.routes.convex_models import fit_by_convex_models
 from jaxlin.routes.diagnose import diagnosed
 from jaxlin.routes.many_targets import fit_together
 from jaxlin.routes.one_target import Fitted, fit_target
-from jaxlin.routes.selected_fit import fit_selected
+from jaxlin.routes.selected_fit import fit_on_working_sets
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Options, Request, Solution
 from jaxlin.steps.certificate import NewtonStep
+
+FOR_A_START = Request(tol=1e-3, max_iter=40, history=False, progress=False)
 
 
 def solve_problem(problem: Problem, named: Solver | None, request: Request) -> Answer:
@@ -44,12 +49,14 @@ def _follow(problem: Problem, plan: Plan, named: Solver | None, request: Request
     options = request.options(plan.solver)
     if plan.exact and (answer := _solve_exactly(problem, options)):
         return answer
-    targets = problem.each_target()
     with contextlib.nullcontext() if plan.threaded_blas else single_threaded_blas():
-        if plan.selected:
-            parts = [_fit_selected(each, plan, options) for each in targets]
+        if problem.start is None and not plan.working_sets:
+            problem = problem.replace(start=_simpler_fit(problem, plan))
+        targets = problem.each_target()
+        if plan.solver.finds_kinks and needs_convex_models(problem):
+            parts = [_fit_by_convex_models(each, plan, options) for each in targets]
         else:
-            parts = _fit_whole(problem, plan, options, together=named is None)
+            parts = _fit(problem, plan, options, together=named is None)
         parts = list(map(diagnosed, targets, parts, strict=True))
     return Answer.of(parts, plan.solver, options, problem.target.learned)
 
@@ -68,17 +75,31 @@ def _solve_exactly(problem: Problem, options: Options) -> Answer | None:
     return Answer.of([fitted], quadratic.exact_solver(problem), options)
 
 
-def _fit_selected(problem: Problem, plan: Plan, options: Options) -> Fitted:
-    if plan.solver.finds_kinks and needs_convex_models(problem):
-        inner = Options(plan.solver.default_tol, plan.solver.default_max_iter, progress=False)
-        return fit_by_convex_models(problem, options, lambda own: fit_selected(own, plan, inner))
-    return fit_selected(problem, plan, options)
+def _simpler_fit(problem: Problem, plan: Plan) -> Array | None:
+    """A start from a sample of tall data, or for learned parameters from the constant model."""
+    simpler = []
+    if plan.start_rows is not None and len(problem.live) > plan.start_rows:
+        simpler.append(problem.sample(plan.start_rows))
+    if problem.in_memory and problem.shape.learned and problem.shape.p:
+        simpler.append(problem.replace(X=np.zeros((len(problem.X), 0)), penalty=Penalty()))
+    for each in filter(lambda each: all_finite(each.X), simpler):  # the fit itself names a NaN
+        answer = solve_problem(each, None, FOR_A_START)
+        if answer.worst.solution.status is Status.CONVERGED:
+            return np.pad(answer.coefficients, ((0, 0), (problem.shape.p - each.shape.p, 0)))
+    return None
 
 
-def _fit_whole(problem: Problem, plan: Plan, options: Options, *, together: bool) -> list[Fitted]:
+def _fit_by_convex_models(problem: Problem, plan: Plan, options: Options) -> Fitted:
+    inner = Options(plan.solver.default_tol, plan.solver.default_max_iter, progress=False)
+    return fit_by_convex_models(problem, options, lambda model: _fit(model, plan, inner)[0])
+
+
+def _fit(problem: Problem, plan: Plan, options: Options, *, together: bool = False) -> list[Fitted]:
     """Targets share one design, and if ``together`` they first try sharing one Hessian."""
+    if plan.working_sets:
+        return [fit_on_working_sets(each, plan, options) for each in problem.each_target()]
     design, target, parts = Design.of(problem, plan), problem.target, {}
-    if together and target.separate:
+    if together and target.separate and not plan.solver.finds_kinks:
         parts = fit_together(design, target, problem.offset, options)
     for k, each in enumerate(problem.each_target()):
         if k not in parts:

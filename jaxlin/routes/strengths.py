@@ -18,8 +18,8 @@ from jaxlin.problems.traits import needs_convex_models, planned, traits_of
 from jaxlin.routes import grid, quadratic
 from jaxlin.routes.answer import Answer
 from jaxlin.routes.diagnose import diagnosed, needs_diagnosis
-from jaxlin.routes.many_starts import FOR_A_START, default_start, robust_start
-from jaxlin.routes.run import solve_problem
+from jaxlin.routes.many_starts import default_start, robust_start
+from jaxlin.routes.run import FOR_A_START, solve_problem
 from jaxlin.routes.selected_fit import as_fitted
 from jaxlin.routes.windows import windows, windows_at_once
 from jaxlin.routes.working_sets import WorkingSetFit, empty_fit

@@ -89,6 +89,12 @@ class Solution(NamedTuple):
             status=status_of(Evidence(diverges=True)), newton=NewtonStep.unknown(self.x)
         )
 
+    def spread(self, entries: Array, size: int) -> Solution:
+        """This solution for some ``entries`` of the parameters, with zeros for the others."""
+        x, direction = np.zeros((2, size))
+        x[entries], direction[entries] = self.x, self.newton.direction
+        return self._replace(x=x, newton=self.newton._replace(direction=direction))
+
     def on_plateau(self) -> Solution:
         return self._replace(
             status=status_of(Evidence(certified=False)),

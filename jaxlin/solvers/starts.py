@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.autodiff.landscape import best_etas, curves_upwards
-from jaxlin.core.control import namespace
+from jaxlin.core.control import cond, is_traced, namespace, where
 from jaxlin.core.status import Status
-from jaxlin.core.types import Array
+from jaxlin.core.types import Array, Scalar
 from jaxlin.data.base import Observed, sample_index
-from jaxlin.inputs.checks import live_rows
 from jaxlin.objectives.linear import LinearObjective
 from jaxlin.objectives.shape import Shape
 from jaxlin.solvers.solve import Solution
@@ -29,6 +30,7 @@ class ConstantEtas(NamedTuple):
     output: Array
     """The output that each parameter belongs to."""
     observed: Observed
+    """Of the rows that have weight."""
 
     @staticmethod
     def of(shape: Shape, row: Array, observed: Observed) -> ConstantEtas:
@@ -44,8 +46,10 @@ class ConstantEtas(NamedTuple):
             unit = shape.spread(namespace(row).sign(row.astype(float)) / max(shape.p, 1))
         return ConstantEtas(unit, np.arange(shape.size) // shape.width, observed)
 
-    def constants(self, y: Array) -> list[Array]:
+    @property
+    def constants(self) -> list[Array]:
         """Starts for a loss that is undefined or flat at zero."""
+        y = self.observed.y
         mean, median = y.mean(), namespace(y).median(y)
         return [c * self.unit for c in (0.0, mean, median, 1 / mean, -1 / mean, 1.0, 0.5, -1.0)]
 
@@ -54,12 +58,16 @@ class ConstantEtas(NamedTuple):
 
 
 def cold_start(objective: LinearObjective, constant_etas: ConstantEtas) -> Array:
-    zero, (_, weights, offset) = np.zeros(len(constant_etas.unit)), constant_etas.observed
-    if offset is None or objective.largest_offset < LARGE_OFFSET:
+    """Zero, or the intercept that cancels a large offset if that is lower. It can be traced."""
+    y, _, offset = constant_etas.observed
+    zero = namespace(y).zeros(len(constant_etas.unit))
+    if offset is None:
         return zero
-    cancelling = constant_etas.cancelling(offset[live_rows(weights)])
-    best = _lowest(objective, [zero, objective.centred(cancelling)])
-    return zero if best is None else best
+    return cond(
+        objective.largest_offset < LARGE_OFFSET,
+        lambda: zero,
+        lambda: lowest(objective, [zero, objective.centred(constant_etas.cancelling(offset))]),
+    )
 
 
 def central_start(objective: LinearObjective, constant_etas: ConstantEtas) -> Array:
@@ -91,9 +99,7 @@ def recovered(
     """The solution, or if it failed at its start, a better one from the best constant eta."""
     if not failed_at_start(solution):
         return solution
-    y = constant_etas.observed.y[live_rows(constant_etas.observed.weights)]
-    start = _lowest(objective, constant_etas.constants(y))
-    return solution if start is None else better(solution, run(start), objective.is_convex)
+    return better(solution, run(lowest(objective, constant_etas.constants)), objective.is_convex)
 
 
 def better(first: Solution, second: Solution, convex: bool) -> Solution:
@@ -106,7 +112,14 @@ def better(first: Solution, second: Solution, convex: bool) -> Solution:
     return first if keep and not (convex and second.status is Status.NO_MINIMUM) else second
 
 
-def _lowest(objective: LinearObjective, starts: list[Array]) -> Array | None:
-    points = (objective.evaluate(objective.feasible(start)) for start in starts)
-    finite = [point for point in points if point.finite]
-    return min(finite, key=objective.total).x if finite else None
+def lowest(objective: LinearObjective, starts: list[Array]) -> Array:
+    """The start with the lowest objective, or the first if it is finite at none of them."""
+
+    def value(x: Array) -> Scalar:
+        point = objective.evaluate(objective.feasible(x))
+        return where(point.finite, objective.total(point), np.inf)
+
+    if not is_traced(objective):
+        return min(starts, key=value)
+    table = jnp.stack(starts)
+    return table[jax.lax.map(value, table).argmin()]

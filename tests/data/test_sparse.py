@@ -26,9 +26,7 @@ CLASSES, WEIGHTS = np.digitize(Y, [-0.5, 0.5]), RNG.integers(3, size=300)
 CSR = sp.csr_array(X)
 
 
-@pytest.fixture(autouse=True)
-def _never_dense(monkeypatch):
-    monkeypatch.setattr(sparse, "SMALL_ENTRIES", 0)
+pytestmark = pytest.mark.usefixtures("keep_sparse")
 
 
 @given(st.integers(0, 10**6), st.booleans(), st.booleans())

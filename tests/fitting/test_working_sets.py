@@ -40,7 +40,7 @@ def test_working_sets_give_the_fit_to_all_columns(name, standardize, choose_plan
         "standardize": standardize,
     }
     fit = jl.fit(model, X, y, **options)
-    choose_plan(working_sets=False, selected=False)
+    choose_plan(working_sets=False)
     whole = jl.fit(model, X, y, **options)
     assert_close(fit, whole, 1e-6)
     assert fit.objective == pytest.approx(whole.objective, rel=1e-11)
