@@ -168,9 +168,9 @@ def test_dealt_folds_are_stratified_and_leave_out_rows_of_no_weight(counts, fold
 
 
 def left_out(model, X, y, row_loss, weights):
-    losses = []
+    losses, whole = [], jl.fit(model, X, y, weights=weights)
     for i in range(len(y)):
-        fit = jl.fit(model, X, y, weights=weights * (np.arange(len(y)) != i))
+        fit = jl.fit(model, X, y, weights=weights * (np.arange(len(y)) != i), init=whole)
         losses.append(row_loss(fit.decision_function(X[[i]]), y[[i]]).sum())
     return np.average(losses, weights=weights)
 

@@ -197,7 +197,7 @@ def test_every_primitive_in_the_table_is_tried():
     with jax.enable_x64(True):
         jaxprs = [jax.make_jaxpr(each)(*PAIRS) for each in ELEMENTWISE.values()]
         jaxprs += [jax.make_jaxpr(each)(np.ones(6), np.ones(3)) for each in STRUCTURAL.values()]
-    tried = {eqn.primitive.name for each in jaxprs for eqn in equations(each.jaxpr)}
+    tried = {eqn.primitive.name for each in jaxprs for eqn in equations(each)}
     table = {*primitives.ELEMENTWISE, *primitives.CONFIGURED, *primitives.STRUCTURAL}
     assert table - tried <= {"stack", "unstack", "one_minus_square"}  # only in some versions of JAX
 
@@ -247,3 +247,20 @@ def test_repeated_and_unused_operations_are_dropped(monkeypatch):
     for _ in range(3):
         np.testing.assert_allclose(evaluate(function, np.ones(2)), 2 * np.e + 1)
     assert len(calls) == 1 + 3  # the constant once, and then x once for each evaluation
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (0 + x * 1 - 0) / 1,
+        lambda x: jnp.where(jnp.isinf(0.0) & (x > 0), 0.0, x),
+        lambda x: 0 - 1 / x,
+        lambda x: x * jnp.ones(3),
+        lambda x: jnp.array([0.0, 1.0]) + x * jnp.array([1.0, 2.0]),
+        lambda x: x * 0,
+    ],
+)
+def test_dropping_neutral_operations_changes_no_value(function):
+    for x in ODD:
+        found, expected = evaluate(function, x), call(function, x)
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -52,8 +52,9 @@ def test_a_declared_order_is_kept(container, order):
         lambda y: jl.fit(jl.softmax_reference, X, y),
         lambda y: jl.closed_form.lda(X, y),
     ):
-        assert fit(y).classes.tolist() == order
-        assert_close(fit(y).coef, fit(GRADE).coef)
+        found = fit(y)
+        assert found.classes.tolist() == order
+        assert_close(found.coef, fit(GRADE).coef)
 
 
 def test_the_second_of_two_declared_classes_is_modelled_and_shown():

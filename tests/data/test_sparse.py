@@ -67,7 +67,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_fit(name):
     model, y, options = CASES[name]
-    found, expected = (jl.fit(model, columns, y, **options) for columns in (CSR, X))
+    found, expected = (jl.fit(model, columns, y, jit=False, **options) for columns in (CSR, X))
     assert_close(found.coef, expected.coef, 1e-6)
     assert np.array_equal(found.coef == 0, expected.coef == 0)
     assert_close(

@@ -102,7 +102,7 @@ def test_standardize_penalises_the_standardised_coefficients(intercept, solver):
     X, y = data()
     X = (X + 1) * [1, 100, 0.01, 5]
     model, sd = jl.lasso(40) + jl.l2(10), X.std(axis=0)
-    fit = jl.fit(model, X, y, standardize=True, intercept=intercept, solver=solver)
+    fit = jl.fit(model, X, y, standardize=True, intercept=intercept, solver=solver, jit=False)
     by_hand = jl.fit(model, X / sd, y, intercept=intercept)
     assert_close(np.append(fit.coef * sd, fit.intercept), by_hand, 1e-7)
     assert fit.objective == pytest.approx(by_hand.objective, rel=1e-10)

@@ -33,7 +33,7 @@ def test_a_fit_and_a_path_agree_with_iterating(seed, intercept, standardize, shi
         jl.fit(lasso + jl.l2(3), X, y, **options),
         jl.path(lasso, X, y, [5, 0.3], **options)[1],
     ):
-        expected = jl.fit(found.model, X, y, solver=jl.ProximalNewton(), **options)
+        expected = jl.fit(found.model, X, y, solver=jl.ProximalNewton(), jit=False, **options)
         assert_close(found.coef, expected.coef, 1e-7)
         assert found.intercept == pytest.approx(expected.intercept, rel=1e-7)
         assert found.objective == pytest.approx(expected.objective, rel=1e-9)

@@ -33,7 +33,7 @@ def test_newton_equals_least_squares_and_ridge(lam, intercept, solver):
 def test_lasso_is_soft_thresholding_on_an_orthonormal_design(solver):
     Q, y = np.linalg.qr(data(p=10)[0])[0], data(p=10)[1]
     expected = np.sign(Q.T @ y) * np.maximum(abs(Q.T @ y) - 3, 0)
-    fit = jl.fit(jl.lasso(6), Q, y, intercept=False, solver=solver)
+    fit = jl.fit(jl.lasso(6), Q, y, intercept=False, solver=solver, jit=False)
     assert_close(fit.coef, expected, 1e-8)
     assert 0 < np.count_nonzero(expected) < 10
     assert ((fit.coef == 0) == (expected == 0)).all()
@@ -93,7 +93,7 @@ def test_softmax_sums_to_zero_where_it_is_free(penalty, either_loop):
 @pytest.mark.parametrize(("n", "p"), [(200, 10), (30, 60)])
 def test_l1_solutions_meet_their_kkt_conditions(n, p, solver):
     X, y = data("binary", n, p)
-    fit = jl.fit(jl.l1_logistic(n / 20), X, y, solver=solver)
+    fit = jl.fit(jl.l1_logistic(n / 20), X, y, solver=solver, jit=False)
     slope = expit(fit.decision_function(X)) - y
     assert 0 < np.count_nonzero(fit.coef) < p
     assert_kkt(fit.coef, slope @ X, n / 20)

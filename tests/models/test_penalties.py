@@ -103,7 +103,9 @@ def test_agrees_with_a_conic_solver(name, raw, either_loop):
 def test_every_proximal_solver_finds_the_same_fit(name, solver):
     X, y = data("binary", p=P)
     X, model = X * np.linspace(1, 3, P), jl.logistic01 + PENALTIES[name][0]
-    assert_close(jl.fit(model, X, y, solver=solver), jl.fit(model, X, y), 1e-6)
+    # Each solver is compiled with groups, and each penalty with Newton's method in the test above.
+    fit = jl.fit(model, X, y, solver=solver, jit=name == "sparse groups")
+    assert_close(fit, jl.fit(model, X, y), 1e-6)
 
 
 @pytest.mark.parametrize("standardize", [False, True])

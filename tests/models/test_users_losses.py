@@ -80,7 +80,7 @@ def test_a_loss_undefined_at_zero(loss, slope, solver):
     rng = np.random.default_rng(0)
     X = rng.random((200, 4))
     y = rng.gamma(5, (5 + X @ [1, 2, -1, 0]) / 5)
-    fit = jl.fit(loss, X, y, solver=solver)
+    fit = jl.fit(loss, X, y, solver=solver, jit=False)
     assert abs(slope(fit.predict(X), y) @ X).max() < 1e-6
 
 
