@@ -85,18 +85,18 @@ def _by_numpy(
     program: NumpyProgram, constants: list[Array], rank: int, cost: int, y: Array, *etas: Array
 ) -> Any:
     """A few thousand rows at a time, so that the intermediate arrays stay in the cache."""
-    layout, single = etas[0].shape[rank:], etas[0].ndim == rank + 1
-    eta, *more = (each[..., None, :] if single else each for each in etas)
-    by_row = [eta, y.transpose(*range(1, y.ndim), 0)[..., None, :], *more]
-    step, results = max(16, CAPACITY // (cost * eta.shape[-2])), list[Array]()
-    constants = list(map(shared, constants))
+    layout = etas[0].shape[rank:]
+    eta, *more = [each[..., None, :] for each in etas] if len(layout) == 1 else etas
+    by_row, constants = [eta, y.T[..., None, :], *more], [*map(shared, constants)]
+    step, results = max(16, CAPACITY // (cost * eta.shape[-2])), []
     for first in range(0, max(len(y), 1), step):
         rows = slice(first, first + step)
-        outputs = program([*constants, *(each[..., rows] for each in by_row)])
-        results = results or [np.empty(a.shape[:-2] + eta.shape[-2:], a.dtype) for a in outputs]
+        outputs = program(constants + [each[..., rows] for each in by_row])
+        if not first:
+            results = [np.empty(a.shape[:-2] + layout, a.dtype) for a in outputs]
         for whole, part in zip(results, outputs, strict=True):
-            whole[..., rows] = part
-    return program.results.unflatten([a.reshape(*a.shape[:-2], *layout) for a in results])
+            whole[..., rows] = part[..., 0, :] if len(layout) == 1 else part
+    return program.results.unflatten(results)
 
 
 def _by_launches(function: RowFunction, cost: int, loss: RowLoss, y: Array, *etas: Array) -> Any:

@@ -77,16 +77,11 @@ def find_breaks(
     return Corners(row, *(a[candidate, row] for a in (place, jump, radius))) if len(row) else None
 
 
-def _switches(loss: RowLoss, eta: Array, y: Array) -> Array:
-    traced = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, loss)
-    return switches(traced.jaxpr, traced.consts, eta, y, *jax.tree.leaves(loss))
-
-
 @functools.lru_cache(maxsize=MAX_PROGRAMS)
 def _switch_count(structure: Any, kinds: tuple[Any, ...]) -> int:
     loss, y = zeros_of(structure, kinds)
     with jax.enable_x64(True):
-        return jax.eval_shape(_switches, loss, np.zeros(loss.shape), y).size
+        return jax.eval_shape(switches, loss, np.zeros(loss.shape), y).size
 
 
 @functools.cache
@@ -109,7 +104,7 @@ def _breaks_of_row(output: int, loss: RowLoss, base: Array, y: Array) -> tuple[A
         return value, slope[output] if loss.shape else slope
 
     size = abs(y).max().astype(float)
-    crossing = jax.jit(lambda eta: _switches(loss, whole(eta), y), inline=True)
+    crossing = jax.jit(lambda eta: switches(loss, whole(eta), y), inline=True)
     count = crossing.eval_shape(size).size
     which = np.tile(np.eye(count, dtype=bool), (STARTS, 1))
     starts = jnp.stack([-1 - 2 * size, 1 + 2 * size, 1.001 * y.ravel()[0] + 1e-9])
@@ -139,9 +134,8 @@ def _breaks_of_row(output: int, loss: RowLoss, base: Array, y: Array) -> tuple[A
     both = jax.vmap(jax.vmap(along))
     (values, slopes), (_, curvatures) = jax.jvp(both, (sides,), (jnp.ones_like(sides),))
     jump = slopes[1] - slopes[0]
-    real = abs(jump) > 1e-9 * abs(slopes).sum(axis=0) + CUSP * radius(place) * abs(curvatures).sum(
-        axis=0
-    )
+    explained = CUSP * radius(place) * abs(curvatures).sum(axis=0)
+    real = abs(jump) > 1e-9 * abs(slopes).sum(axis=0) + explained
     rounding = 1e4 * radius(place) * abs(slopes).sum(axis=0) + 1e-9 * abs(values).sum(axis=0)
     step = abs(values[1] - values[0])
     is_step = (step > rounding + 1e-12 * abs(jump)) & (step < np.inf)

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import literal_value
+from jaxlin.autodiff.jaxprs import CALLS, body_of, literal_value, unchanged_input
 from jaxlin.autodiff.primitives import Rule, Values, rule_for, with_row_axes
 from jaxlin.core.compiled import MAX_PROGRAMS, call
 from jaxlin.core.control import namespace
@@ -23,7 +23,6 @@ from jaxlin.core.devices import no_mesh
 Kind = tuple[tuple[int, ...], np.dtype]
 """The shape and type of an argument, for one row."""
 
-CALLS = "jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"
 FOLDED_ELEMENTS = 4096  # a larger constant is computed at each call, so that no cache holds it
 
 
@@ -85,10 +84,9 @@ class NumpyProgram:
         """Whether the table has every primitive that the outputs depend on."""
         return all(step.rule is not _lacking for step, _ in self._schedule)
 
-    def _inline(self, closed: Any, arguments: Sequence[int]) -> list[int]:
+    def _inline(self, jaxpr: Any, arguments: Sequence[int]) -> list[int]:
         """Add a jaxpr's operations, with those of the functions that it calls."""
-        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
-        inputs = [*map(self._constant, constants), *arguments]
+        inputs = [*map(self._constant, jaxpr.consts), *arguments]
         slots = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
         def slot_of(atom: Any) -> int:
@@ -99,7 +97,7 @@ class NumpyProgram:
         for eqn in jaxpr.eqns:
             sources = tuple(map(slot_of, eqn.invars))
             if eqn.primitive.name in CALLS:
-                outputs = self._inline(_body(eqn), sources)
+                outputs = self._inline(body_of(eqn), sources)
             else:
                 outputs = self._operation(eqn, sources)
             slots.update(zip(eqn.outvars, outputs, strict=True))
@@ -107,6 +105,8 @@ class NumpyProgram:
 
     def _operation(self, eqn: Any, sources: tuple[int, ...]) -> list[int]:
         """The slots of an equation's outputs. One that was met before is not computed again."""
+        if (k := unchanged_input(eqn, [self._slots[slot] for slot in sources])) is not None:
+            return [sources[k]]
         rule, key = _rule(eqn), (eqn.primitive, sources, *eqn.params.items())
         if eqn.primitive.multiple_results:
             whole = self._step(key, rule, sources, fold=False)
@@ -160,10 +160,6 @@ def translated(
 def _is_foreign(value: Any) -> bool:
     """Whether it is a random key, which NumPy has no type for."""
     return jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
-
-
-def _body(eqn: Any) -> Any:
-    return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
 
 
 def _rule(eqn: Any) -> Rule:

@@ -1,4 +1,4 @@
-"""Walking and rewriting a function's operations, and reading its degree as a polynomial."""
+"""Walking and rewriting a function's operations, and reading simple algebra from them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,18 @@ from jax.extend import core
 
 from jaxlin.core.types import Array
 
+# The operations that only call another function.
+CALLS = "jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"
+# For each operation, the constant that leaves the other input as it is, and where it may stand.
+NEUTRAL = {
+    "add": (0, (0, 1)),
+    "add_any": (0, (0, 1)),
+    "sub": (0, (1,)),
+    "mul": (1, (0, 1)),
+    "div": (1, (1,)),
+}
 LINEAR = {
-    *("add", "add_any", "sub", "neg", "reduce_sum", "copy", "copy_p", "broadcast_in_dim"),
+    *("add", "add_any", "sub", "neg", "reduce_sum", "copy", "broadcast_in_dim"),
     *("reshape", "squeeze", "slice", "concatenate", "transpose"),
 }
 
@@ -24,6 +34,11 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
+def body_of(eqn: Any) -> Any:
+    """The jaxpr of the function that one of the ``CALLS`` calls."""
+    return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
+
+
 def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
     """A jaxpr with ``rewrite`` applied to all its :func:`equations`, or itself if none changes."""
 
@@ -31,9 +46,6 @@ def rewritten(jaxpr: Any, rewrite: Callable[[Any], Any]) -> Any:
         if type(value) is tuple:
             parts = tuple(map(inside, value))
             return value if _are_same(parts, value) else parts
-        if isinstance(value, core.ClosedJaxpr):
-            body = rewritten(value.jaxpr, rewrite)
-            return value if body is value.jaxpr else core.ClosedJaxpr(body, value.consts)
         return rewritten(value, rewrite) if isinstance(value, core.Jaxpr) else value
 
     def visit(eqn: Any) -> Any:
@@ -58,7 +70,7 @@ def replaced(eqn: Any, jitted: Callable[..., Any], atoms: Sequence[Any]) -> Any:
 
 def is_defined_in(jaxpr: Any, *folders: str) -> bool:
     """Whether the function that was traced lies in one of these folders."""
-    return (getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_filename or "").startswith(folders)
+    return (jaxpr.debug_info.func_filename or "").startswith(folders)
 
 
 def _are_same(new: Sequence[Any], old: Sequence[Any]) -> bool:
@@ -71,7 +83,6 @@ def literal_value(atom: Any) -> Array:
 
 def degrees(jaxpr: Any, inputs: Sequence[float]) -> list[float]:
     """A bound on the degree of each output, given each input's. Infinity if none is shown."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
     known: dict[Any, float] = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def read(atom: Any) -> float:
@@ -79,7 +90,7 @@ def degrees(jaxpr: Any, inputs: Sequence[float]) -> list[float]:
 
     for eqn in jaxpr.eqns:
         given = [read(atom) for atom in eqn.invars]
-        if eqn.primitive.name in ("jit", "pjit"):
+        if eqn.primitive.name == "jit":
             known.update(zip(eqn.outvars, degrees(eqn.params["jaxpr"], given), strict=True))
         else:
             known.update(dict.fromkeys(eqn.outvars, _degree(eqn, given) if any(given) else 0))
@@ -98,3 +109,33 @@ def _degree(eqn: Any, given: list[float]) -> float:
     if name == "pow" and isinstance(eqn.invars[1], core.Literal):
         power = float(eqn.invars[1].val)
     return power * given[0] if power in (1, 2) else math.inf
+
+
+def unchanged_input(eqn: Any, constants: Sequence[Array | None]) -> int | None:
+    """Which input equals the output, as ``x`` does in ``x * 1``. Autodiff leaves many such.
+
+    ``constants`` has None for each input that varies.
+    """
+    k = _candidate(eqn, constants)
+    if k is None:
+        return None
+    given, result = eqn.invars[k].aval, eqn.outvars[0].aval
+    return k if (given.shape, given.dtype) == (result.shape, result.dtype) else None
+
+
+def _candidate(eqn: Any, constants: Sequence[Array | None]) -> int | None:
+    def holds(k: int, number: int) -> bool:
+        constant = constants[k]
+        return constant is not None and bool((constant == number).all())
+
+    name = eqn.primitive.name
+    if name in ("copy", "stop_gradient", "convert_element_type"):
+        return 0
+    if name == "select_n":
+        return next((1 + case for case in range(len(constants) - 1) if holds(0, case)), None)
+    if name == "and":
+        return next((k for k in (0, 1) if holds(k, 0)), None)
+    if name in NEUTRAL:
+        number, places = NEUTRAL[name]
+        return next((1 - k for k in places if holds(k, number)), None)
+    return None

@@ -32,13 +32,11 @@ def curves_upwards(loss: RowLoss, y: Array) -> bool:
         margin = ROUNDING * (abs(left) + abs(right) + np.median(sizes))
         # Between two points, a convex function rises by more than the first slope and less than
         # the second would have it. That also finds a step, or a well between two flat stretches.
-        slack = ROUNDING * (abs(values[:, :-1]) + abs(values[:, 1:])) + margin * (
-            width + abs(eta[:, 1:])
-        )
+        slack = ROUNDING * (abs(values[:, :-1]) + abs(values[:, 1:]))
+        slack += margin * (width + abs(eta[:, 1:]))
         rise = np.diff(values)
-        bent = (
-            (right < left - margin) | (rise < left * width - slack) | (rise > right * width + slack)
-        )
+        outside_tangents = (rise < left * width - slack) | (rise > right * width + slack)
+        bent = (right < left - margin) | outside_tangents
         return not (bent & np.isfinite(rise + margin)).any()
 
 
@@ -63,11 +61,10 @@ def is_least_at_row(loss: RowLoss, y: Array) -> bool:
     eta[: y.shape[1]] = y.T[..., None] + line[:, None, None] * reach
     values, slopes = slopes_at(loss, eta.reshape(outputs, -1), y.repeat(len(reach), axis=0))
     values, slopes = values.reshape(eta.shape[1:]), (line @ slopes[: len(line)]).reshape(len(y), -1)
-    least = (values >= values[:, :1] - 1e-12 * abs(values)).all() and (
-        values[:, -1] > values[:, 0]
-    ).all()
+    never_lower = (values >= values[:, :1] - 1e-12 * abs(values)).all()
+    ends_higher = (values[:, -1] > values[:, 0]).all()
     keeps_pulling = (slopes[:, -1] > 0.99 * np.nan_to_num(slopes).max(axis=1)).all()
-    return bool(least and not keeps_pulling)
+    return bool(never_lower and ends_higher and not keeps_pulling)
 
 
 def best_etas(loss: RowLoss, y: Array) -> Array:

@@ -35,7 +35,7 @@ def with_safe_logarithms(function: Callable[..., JaxArray]) -> Callable[..., Jax
 
     def safe(*args: Any) -> Any:
         traced = jax.make_jaxpr(lambda *a: function(*a))(*args)
-        return jax.core.eval_jaxpr(_rewritten(traced.jaxpr), traced.consts, *args)[0]
+        return jax.core.eval_jaxpr(_rewritten(traced), traced.consts, *args)[0]
 
     return safe
 
@@ -48,13 +48,8 @@ def _rewritten(jaxpr: Any) -> Any:
         if name == "custom_jvp_call" and _is_jaxs(eqn.params["call_jaxpr"], "logaddexp"):
             return replaced(eqn, logaddexp, eqn.invars)
         if name == "jit":
-            inner = eqn.params["jaxpr"]
-            changed = _rewritten(inner.jaxpr)
-            if changed is inner.jaxpr:
-                return eqn
-            return eqn.replace(
-                params={**eqn.params, "jaxpr": core.ClosedJaxpr(changed, inner.consts)}
-            )
+            changed = _rewritten(inner := eqn.params["jaxpr"])
+            return eqn if changed is inner else eqn.replace(params=eqn.params | {"jaxpr": changed})
         log = reader.log(eqn.invars[0]) if name in ("log", "log1p") else None
         if log is None or not log.atoms:
             return eqn
@@ -71,8 +66,7 @@ def _rewritten(jaxpr: Any) -> Any:
 
 
 def _is_jaxs(jaxpr: Any, name: str) -> bool:
-    named = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_name == name
-    return named and is_defined_in(jaxpr, *jax.__path__)
+    return jaxpr.debug_info.func_name == name and is_defined_in(jaxpr, *jax.__path__)
 
 
 def _log_cosh(x: Any) -> Any:

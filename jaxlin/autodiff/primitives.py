@@ -45,10 +45,6 @@ def _special(name: str) -> Rule:
     return function
 
 
-def _identity(x: Values) -> Values:
-    return x
-
-
 def _select(which: Values, *cases: Values) -> Values:
     if which.dtype == bool:
         return np.where(which, cases[1], cases[0])
@@ -111,8 +107,6 @@ ELEMENTWISE: dict[str, Rule] = {
     "not": np.invert,
     "is_finite": np.isfinite,
     "select_n": _select,
-    "stop_gradient": _identity,
-    "copy": _identity,
 }
 
 
@@ -186,9 +180,8 @@ def _reshape(eqn: Any, x: Values) -> Values:
 
 def _slice(eqn: Any, x: Values) -> Values:
     starts, stops = eqn.params["start_indices"], eqn.params["limit_indices"]
-    return x[
-        tuple(map(slice, starts, stops, eqn.params["strides"] or [1] * len(starts), strict=True))
-    ]
+    strides = eqn.params["strides"] or [1] * len(starts)
+    return x[tuple(map(slice, starts, stops, strides, strict=True))]
 
 
 def _split(eqn: Any, x: Values) -> list[Values]:

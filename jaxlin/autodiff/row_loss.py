@@ -67,10 +67,12 @@ class RowLoss(Record):
 
     def curvature(self, eta: Array, y: Array) -> Array:
         """The row's Hessian in eta: a number, or a square matrix for a vector of etas."""
+        if not self.shape:  # for one number, the slope's derivative is half the work to trace
+            return self.curvature_times(eta, y, jnp.ones_like(eta))
         if isinstance(self.source, Loss) and not self.separate:
-            return self._off_cusps(jax.hessian(self.source)(eta, self._as_taken(y)))
+            return jax.hessian(self.source)(eta, self._as_taken(y))
         # A user's loss was traced together with its gradient, which may have a custom rule.
-        return self._off_cusps(jax.jacfwd(lambda eta: self(eta, y)[1])(eta))
+        return jax.jacfwd(lambda eta: self(eta, y)[1])(eta)
 
     def curvature_times(self, eta: Array, y: Array, direction: Array) -> Array:
         """The row's Hessian times ``direction``, which is the slope's derivative along it."""
@@ -105,6 +107,10 @@ class RowLoss(Record):
             return np.False_
         return evaluate(_misreads, self, self.replace(source=copy), telling_rows(y))
 
+    def operations(self, eta: Array, y: Array) -> Any:
+        """The jaxpr of the row's value. It takes eta, y and then this record's own leaves."""
+        return jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, self)
+
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""
         return _is_quadratic(*self.signature(y))
@@ -132,7 +138,7 @@ def zeros_of(structure: Any, kinds: tuple[Any, ...]) -> tuple[RowLoss, Array]:
 def _is_quadratic(structure: Any, kinds: tuple[Any, ...]) -> bool:
     loss, y = zeros_of(structure, kinds)
     with jax.enable_x64(True):
-        jaxpr = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(np.zeros(loss.shape), y, loss)
+        jaxpr = loss.operations(np.zeros(loss.shape), y)
     return degrees(jaxpr, [1] + [0] * len(kinds))[0] <= 2
 
 

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -132,6 +131,4 @@ def _evaluate(loss: RowLoss, eta: Array, y: Array) -> Any:
 
 
 def _of_row(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array, Array]:
-    traced = jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, loss)
-    sums = residuals(traced.jaxpr, traced.consts, eta, y, *jax.tree.leaves(loss))
-    return *loss(eta, y), sums[:MAX_RESIDUALS]
+    return *loss(eta, y), residuals(loss, eta, y)[:MAX_RESIDUALS]

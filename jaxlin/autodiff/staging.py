@@ -68,12 +68,12 @@ def stage(function: Callable[..., Any], *examples: Any, traced: bool = False) ->
 
     # The precision of a product is fixed when it is traced, not when it runs.
     with contextlib.nullcontext() if traced else jax.enable_x64(True), full_precision():
-        closed, shapes = trace()
-        if any(map(_may_be_stale, equations(closed.jaxpr))):
+        whole, shapes = trace()
+        if any(map(_may_be_stale, equations(whole))):
             with _snapshot(next(_snapshots)):
-                closed, shapes = trace()
-        jaxpr = rewritten(closed.jaxpr, _without_reverse_rule)
-    names, constants = list(jaxpr.constvars), list(closed.consts)
+                whole, shapes = trace()
+        jaxpr = rewritten(whole, _without_reverse_rule)
+    names, constants = list(jaxpr.constvars), list(whole.consts)
 
     def lift(atom: Any) -> Any:
         if not isinstance(atom, core.Literal) or literal_value(atom).dtype.kind != "f":
@@ -126,9 +126,8 @@ def stand_in(tree: Any) -> Any:
 
 def _describe(value: Any) -> Hashable:
     """A key that holds everything a jaxpr, or one of its parameters, computes with."""
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        constants = _describe([np.asarray(each) for each in getattr(value, "consts", ())])
-        return constants, _describe_equations(getattr(value, "jaxpr", value))
+    if isinstance(value, core.Jaxpr):
+        return _describe(list(map(np.asarray, value.consts))), _describe_equations(value)
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple | list):

@@ -1,4 +1,4 @@
-"""Where a function changes formula, and what its residuals are, read from its operations."""
+"""Where a loss changes formula, and what its residuals are, read from its operations."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,51 +8,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import literal_value
+from jaxlin.autodiff.jaxprs import CALLS, body_of, literal_value
+from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.types import Array
 
-CALLS = "jit", "pjit", "custom_jvp_call", "custom_vjp_call", "closed_call", "checkpoint"
 SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr"}
 SMOOTH |= {"safe_log", "safe_power", "safe_root"}
 """JAX's functions, and ours, that switch formulas only to avoid overflow or NaN."""
 MAX_COMPARED = 12  # entries of an array whose largest is taken
 
 
-def switches(jaxpr: Any, consts: Sequence[Array], *args: Array) -> Array:
-    """A vector with an entry that crosses zero at each switch that the first argument can move."""
-    return _collected(_switched_by, jaxpr, consts, args)
+def switches(loss: RowLoss, eta: Array, y: Array) -> Array:
+    """A vector with an entry that crosses zero at each switch that eta can move."""
+    return _collected(_switched_by, loss, eta, y)
 
 
-def residuals(jaxpr: Any, consts: Sequence[Array], *args: Array) -> Array:
-    """A vector of the sums and differences that the first argument moves, in their order."""
-    return _collected(_summed_by, jaxpr, consts, args)
+def residuals(loss: RowLoss, eta: Array, y: Array) -> Array:
+    """A vector of the sums and differences that eta moves, in their order."""
+    return _collected(_summed_by, loss, eta, y)
 
 
 def _collected(
-    pick: Callable[[str, list[Array]], Iterator[Array]],
-    jaxpr: Any,
-    consts: Sequence[Array],
-    args: Sequence[Array],
+    pick: Callable[[str, list[Array]], Iterator[Array]], loss: RowLoss, eta: Array, y: Array
 ) -> Array:
     found: list[Array] = []
 
     def collect(name: str, given: list[Array]) -> None:
         found.extend(pick(name, given))
 
-    _run(jaxpr, consts, args, [True] + [False] * (len(args) - 1), [True], collect)
+    args = eta, y, *jax.tree.leaves(loss)
+    _run(loss.operations(eta, y), args, [True] + [False] * (len(args) - 1), [True], collect)
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(each) for each in found)])
 
 
 def _run(
     jaxpr: Any,
-    consts: Sequence[Array],
     args: Sequence[Array],
     moving: Sequence[bool],
     wanted: Sequence[bool],
     collect: Callable[[str, list[Array]], None],
 ) -> list[Array]:
     """Evaluate the outputs ``wanted``, and ``collect`` each operation on values that move."""
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *args], strict=True))
     moves = {variable for variable, flag in zip(jaxpr.invars, moving, strict=True) if flag}
     needed = {*_variables([v for v, flag in zip(jaxpr.outvars, wanted, strict=False) if flag])}
     equations = []
@@ -69,8 +66,7 @@ def _run(
         flags = [not isinstance(atom, core.Literal) and atom in moves for atom in eqn.invars]
         if any(flags) and (inner := _inner(eqn)) is not None:
             outputs = [variable in needed for variable in eqn.outvars]
-            body, own = getattr(inner, "jaxpr", inner), getattr(inner, "consts", ())
-            results = _run(body, own, given, flags, outputs, collect)
+            results = _run(inner, given, flags, outputs, collect)
         else:
             inputs = _variables(eqn.invars)
             single = jaxpr.replace(constvars=[], invars=inputs, eqns=[eqn], outvars=eqn.outvars)
@@ -90,9 +86,7 @@ def _variables(atoms: Sequence[Any]) -> list[Any]:
 def _inner(eqn: Any) -> Any:
     if eqn.primitive.name not in CALLS or eqn.params.get("name") in SMOOTH:
         return None
-    inner = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
-    info = getattr(inner, "jaxpr", inner).debug_info
-    return None if info is not None and info.func_name in SMOOTH else inner
+    return None if body_of(eqn).debug_info.func_name in SMOOTH else body_of(eqn)
 
 
 def _summed_by(name: str, given: list[Array]) -> Iterator[Array]:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from jaxlin.core.types import Flag, Scalar
 
@@ -20,13 +21,13 @@ FLOAT32_DIGITS = 23 / 52  # of float64's. Only a caller's own trace is ever in f
 
 
 def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return namespace(*jax.tree.leaves(tree)) is not np
 
 
 def namespace(*arrays: object) -> Any:
     """``jax.numpy`` if any is a tracer, otherwise ``numpy``."""
     for array in arrays:
-        if isinstance(array, jax.core.Tracer):
+        if isinstance(array, Tracer):
             return jnp
     return np
 
@@ -50,14 +51,14 @@ def while_loop[T](proceed: Callable[[T], Flag | bool], body: Callable[[T], T], s
 
 def cond[T](predicate: Flag | bool, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """Compute one of two results."""
-    if isinstance(predicate, jax.core.Tracer):
+    if isinstance(predicate, Tracer):
         return jax.lax.cond(predicate, if_true, if_false)
     return if_true() if predicate else if_false()
 
 
 def select[T](predicate: Flag | bool, if_true: T, if_false: T) -> T:
     """Keep one of two pytrees that are both at hand."""
-    if isinstance(predicate, jax.core.Tracer):
+    if isinstance(predicate, Tracer):
         return jax.tree.map(lambda a, b: jnp.where(predicate, a, b), if_true, if_false)
     return if_true if predicate else if_false
 

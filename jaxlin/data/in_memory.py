@@ -46,7 +46,6 @@ def host_rows(X: Any, observed: Observed, scaling: Scaling, positions: Array) ->
     if isinstance(X, Sparse):
         design = SparseColumns.of(X.csr if isinstance(live, slice) else X.csr[live], scaling)
     else:
-        design = ScaledView(X, scaling, None if isinstance(live, slice) else live)
-        if X.size <= COPIED_ELEMENTS:
-            design = design.block(slice(None))
+        view = ScaledView(X, scaling, None if isinstance(live, slice) else live)
+        design = view.copied() if X.size <= COPIED_ELEMENTS else view
     return HostRows(design, observed.map(lambda values: values[live]), positions[live])

@@ -16,6 +16,7 @@ from jaxlin.matrices.matrix import HostMatrix
 
 # Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
 BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
+ONE_BLOCK = 2**15  # with no more multiplications, sharing out the rows costs more than the kernel
 SCALED_ELEMENTS = 2**17  # a block that is scaled as it is read should stay in L2
 
 
@@ -43,6 +44,8 @@ class HostRows(Data):
         return Batch(self.X.block(rows), observed, curvature=curvature)
 
     def sum(self, kernel: Kernel, *, gram: bool = False, numbers: int = 1) -> Any:
+        if len(self) * numbers * self.X.width <= ONE_BLOCK:
+            return kernel(self.batch())
         return functools.reduce(added, self._in_threads(kernel, added, gram, numbers))
 
     def storing(self, curvature: Callable[[Batch], Array]) -> HostRows:

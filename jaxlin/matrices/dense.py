@@ -32,7 +32,7 @@ class DenseColumns:
     def take(self, rows: Array) -> DenseColumns:
         return DenseColumns(self._values[:, rows])
 
-    def dense(self, columns: Array) -> Array:
+    def dense(self, columns: Array | slice) -> Array:
         return self._values[columns]
 
     def matvec(self, theta: Array) -> Array:
@@ -82,6 +82,13 @@ class ScaledView:
         own *= self._scaling.inverse_scale
         design[:, X.shape[1] :] = 1
         return DenseColumns(design.T)
+
+    def copied(self) -> DenseColumns:
+        """All the rows, column by column. For few columns that halves the time of each product."""
+        values = np.empty((self.width, len(self)))
+        for rows in _panels(len(self), self.width):
+            values[:, rows] = self.block(rows).dense(slice(None))
+        return DenseColumns(values)
 
 
 def _product(vectors: Array, matrix: Array) -> Array:
