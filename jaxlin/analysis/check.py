@@ -113,9 +113,8 @@ def check(
     centres = targets.reshape(TARGETS, -1)[:, :1]
     with np.errstate(all="ignore"):
         grid = scan(np.sort(np.hstack([0 * centres + offsets, centres + offsets]), axis=1))
-        local = np.maximum(
-            np.minimum(abs(grid.t), abs(grid.t - centres)), 0.1
-        )  # the scale of detail
+        # The distance over which a loss may have detail.
+        local = np.maximum(np.minimum(abs(grid.t), abs(grid.t - centres)), 0.1)
         tests = {
             Finding(
                 "derivative",

@@ -164,9 +164,8 @@ def _named(solvers: Any) -> dict[str, Solver | None]:
             f"solvers must be a list such as [jl.Newton(), jl.LBFGS()], not {solvers!r}"
         )
     named: dict[str, Solver | None] = {}
-    for name, solver in (
-        solvers.items() if isinstance(solvers, Mapping) else ((None, s) for s in solvers)
-    ):
+    pairs = solvers.items() if isinstance(solvers, Mapping) else ((None, each) for each in solvers)
+    for name, solver in pairs:
         solver = Optax(solver) if hasattr(solver, "update") else solver
         if name is None:
             name = "automatic" if solver is None else type(solver).__name__

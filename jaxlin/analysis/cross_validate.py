@@ -134,15 +134,8 @@ def cross_validate(
     model, request = as_model(model), Request(tol, max_iter, False, progress)
     data = Given(X, y, weights, offset, intercept, standardize, jit, mesh)
     data.require_aligned(groups=groups, folds=folds)
-    settings = (
-        lambdas,
-        n_lambdas,
-        min_ratio,
-        tol,
-        max_iter,
-        seed,
-        folds if np.isscalar(folds) else None,
-    )
+    kind_of_folds = folds if np.isscalar(folds) else None
+    settings = lambdas, n_lambdas, min_ratio, tol, max_iter, seed, kind_of_folds
     needs = Needs(solver, progress, settings, array_for=None if metric is None else A_METRIC)
     problem, schema, predictor = read_problem(model, data, needs)
     scorer = Scorer(problem, predictor, metric, response)

@@ -89,9 +89,8 @@ def _root_off_kinks(objective: LinearObjective, x: Array) -> Array:
     face, hessian = objective.nonsmooth.face(x), objective.replace(gauge=None).hessian(x)
     if face.group_hessian is not None:
         hessian += face.group_hessian.matrix()
-    return inverse_root(objective.fix_gauge(hessian, objective.gauge_among(face.free)), face.free)[
-        0
-    ]
+    hessian = objective.fix_gauge(hessian, objective.gauge_among(face.free))
+    return inverse_root(hessian, face.free)[0]
 
 
 def _is_one_pencil(problem: Problem, objective: LinearObjective) -> bool:

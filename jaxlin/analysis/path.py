@@ -233,11 +233,10 @@ def path_of(
             stacklevel=3,
         )
     own = math.prod(outputs)
+    coef = table.coef[:, :own].transpose(0, 2, 1)
     return Path(
         lambdas=lams,
-        coef=table.coef[:, :own]
-        .transpose(0, 2, 1)
-        .reshape(len(lams), table.coef.shape[2], *outputs),
+        coef=coef.reshape(*coef.shape[:2], *outputs),
         intercept=table.intercept[:, :own].reshape(len(lams), *outputs),
         objective=table.objective,
         status=list(map(Status, table.status.tolist())),

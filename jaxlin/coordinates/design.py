@@ -98,7 +98,7 @@ class Design(Coordinates):
         elif self.dependence is not None:
             idle.reshape(shape.rows, -1)[:, self.dependence.dropped] = True
         live, is_program = live_rows(problem.weights), plan.execution is Execution.PROGRAM
-        n = problem.summary.n
+        n, is_shiftless = problem.summary.n, problem.ignores_shifts(loss, y[live])
         return LinearObjective(
             *self.parts,
             loss=loss,
@@ -106,9 +106,7 @@ class Design(Coordinates):
             layout=self.layout(loss, scale),
             sizes=target_sizes(y[live], None if offset is None else offset[live]),
             prefers_dense=plan.factorised,
-            gauge=1.0 * self.parts.centring(shape)
-            if problem.ignores_shifts(loss, y[live])
-            else None,
+            gauge=1.0 * self.parts.centring(shape) if is_shiftless else None,
             idle=1.0 * idle if idle.any() else None,
             learned=shape.learned,
             corners=required_corners(loss, y[live]) if plan.solver.finds_kinks else None,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Observed, sample_index
 from jaxlin.data.in_memory import Execution, rows_in_memory
-from jaxlin.inputs.checks import require_finite
+from jaxlin.inputs.checks import require_finite, require_finite_spreads
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.moments import Moments, exact_moments, rare_columns
 from jaxlin.matrices.tiles import COMPACT_ELEMENTS
@@ -46,7 +46,7 @@ def column_moments(
         )
     if not np.isfinite(moments.sd).all():
         require_finite("X", X, weights)
-        raise ValueError("X has values too large to square in float64; rescale its columns")
+        require_finite_spreads(moments.sd)
     if complete:
         return moments
     rare = rare_columns(X[index], moments.sd)

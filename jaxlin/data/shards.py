@@ -109,9 +109,8 @@ class Shards(Source):
     def levels(self) -> Any:
         if self._placed or not is_frame(table := as_table(self._given.X)):
             return None
-        return len(table), frame_levels(
-            table, as_weights(self._given.weights, len(table), whole=False)
-        )
+        weights = as_weights(self._given.weights, len(table), whole=False)
+        return len(table), frame_levels(table, weights)
 
     def survey(self) -> Tally | None:
         with jax.enable_x64(True):
@@ -139,9 +138,8 @@ class Shards(Source):
         observed = self._observed(self._given, len(table))
         X = numeric(table, self.schema, observed.weights, self.name)
         local = [device for device in self.devices if device.process_index == jax.process_index()]
-        return list(
-            map(jax.device_put, np.array_split(X, len(local)), local, strict=True)
-        ), observed
+        parts = np.array_split(X, len(local))
+        return list(map(jax.device_put, parts, local, strict=True)), observed
 
     def sample(self, size: int) -> Piece | None:
         if not self._shards:
@@ -197,6 +195,5 @@ def _own_shards(given: Part) -> tuple[list[Array], Part]:
             raise ValueError(f"{name} is not split between the hosts as X is")
         return known[rows]
 
-    return [shard.data for shard in shards], Part(
-        X, *map(own, Part._fields[1:], given[1:], strict=True)
-    )
+    observed = map(own, Part._fields[1:], given[1:], strict=True)
+    return [shard.data for shard in shards], Part(X, *observed)

@@ -154,7 +154,7 @@ def warn_of(answer: Answer, names: list[str] | None) -> None:
     """Issue the warnings. A public function calls this, so that they point at its caller."""
     if message := about_dependence(answer.worst, names):
         warnings.warn(message, RankWarning, stacklevel=3)
-    if answer.worst.solution.status is not Status.CONVERGED:
+    if not answer.converged:
         warnings.warn(about_failure(answer, names), ConvergenceWarning, stacklevel=3)
 
 

@@ -128,11 +128,8 @@ def minimize(
 def _solved(solver: Solver, objective: FunctionObjective, options: Options) -> Solution:
     """A norm has no slope at exactly zero, where starts often lie, but has one just beside it."""
     solution = solve(solver, objective, objective.start, options)
-    if (
-        solution.status is Status.NON_FINITE
-        and not solution.n_iter
-        and np.isfinite(solution.objective)
-    ):
+    failed_at_start = solution.status is Status.NON_FINITE and not solution.n_iter
+    if failed_at_start and np.isfinite(solution.objective):
         return solve(solver, objective, objective.off_cusps(objective.start), options)
     return solution
 

@@ -210,11 +210,8 @@ def _encoded(y: Array, codes: Array, live: Array) -> tuple[Array, Array, Array]:
     known = jax.lax.stop_gradient(jnp.where(live, y, y[live.argmax()]))
     classes = jnp.where(within(codes), codes.astype(y.dtype), jnp.stack([known.min(), known.max()]))
     mapped = jnp.where(y == classes[1], codes[1], codes[0])
-    return (
-        jnp.where(within(codes), 1.0 * y, mapped),
-        classes,
-        within(classes) & (classes[0] < classes[1]),
-    )
+    has_both = within(classes) & (classes[0] < classes[1])
+    return jnp.where(within(codes), 1.0 * y, mapped), classes, has_both
 
 
 def _each_target(job: Job) -> Traced:

@@ -212,7 +212,7 @@ class _Draws:
     ) -> str:
         """Solve the remaining draws one at a time, and return the cause of the first failure."""
         problem, whole, cause = self._problem, self._answer, ""
-        if whole.worst.solution.status is Status.CONVERGED:
+        if whole.converged:
             problem = problem.replace(start=whole.coefficients)
 
         free = unpenalised(problem)

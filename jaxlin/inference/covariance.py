@@ -126,13 +126,12 @@ class Sandwich:
 
         self._visit(add)
         total = self._problem.sum_over_hosts(total)
-        if np.isnan(total).any() and (
-            found := list(itertools.chain(*self._problem.gather(lambda: alone)))
-        ):
+        found = self._problem.gather(lambda: alone) if np.isnan(total).any() else []
+        if any(found):
             raise ValueError(
-                f"row {min(found)} has a leverage of 1: it alone decides some coefficient, whose "
-                "error its residual cannot show. Drop it or the column that picks it out, "
-                "or use jl.bootstrap"
+                f"row {min(itertools.chain(*found))} has a leverage of 1: it alone decides some "
+                "coefficient, whose error its residual cannot show. Drop it or the column that "
+                "picks it out, or use jl.bootstrap"
             )
         directions = heavy.on_all_hosts(self._problem, are_rows=True)
         return Middle(self._root @ total @ self._root.T, heavy=directions)

@@ -90,9 +90,8 @@ def _is_not_random(loss: RowLoss, eta: Array, y: Array) -> bool:
     rates = np.array([derivatives_at(loss, eta, y + step)[2] - curvatures for step in steps])
     if not (len(rates) and np.isfinite(rates).all()):
         return False
-    unaffected = np.linalg.svd(rates, compute_uv=False)[-1] <= 1e-3 * EXACT * np.linalg.norm(
-        curvatures
-    )
+    least_rate = np.linalg.svd(rates, compute_uv=False)[-1]
+    unaffected = least_rate <= 1e-3 * EXACT * np.linalg.norm(curvatures)
     # A survival time is random and sets the curvature, which shows as a link with the slope.
     products = slopes / np.sqrt(abs(curvatures)) * (curvatures - np.median(curvatures) > 0)
     unrelated = abs(products.sum()) <= CORRELATED * np.linalg.norm(products)

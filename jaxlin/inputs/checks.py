@@ -148,6 +148,12 @@ def require_offset_for_each(offset: Any, outputs: tuple[int, ...]) -> None:
         )
 
 
+def require_finite_spreads(sd: NDArray[Any]) -> None:
+    """Refuse columns whose standard deviations have overflowed."""
+    if not np.isfinite(sd).all():
+        raise ValueError("X has values too large to square in float64; rescale its columns")
+
+
 def require_finite(
     name: str,
     values: NDArray[Any] | Sparse,

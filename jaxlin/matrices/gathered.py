@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jaxlin.core.threads import share
 from jaxlin.core.types import Array
-from jaxlin.inputs.checks import require_finite
+from jaxlin.inputs.checks import require_finite, require_finite_spreads
 from jaxlin.matrices.dense import DenseColumns
 from jaxlin.matrices.moments import exact_moments, robust_centre
 from jaxlin.matrices.selected import Selected
@@ -65,7 +65,7 @@ class Gathered(Selected):
                 mean, sd, _ = exact_moments(panel.T, slice(None), self.weights)
                 if not np.isfinite(sd).all():
                     require_finite("X", X, self._all_weights)
-                    raise ValueError("X has values too large to square; rescale its columns")
+                    require_finite_spreads(sd)
                 if self.intercept:
                     self.centre[columns[part]] = centre = robust_centre(panel.T, None, mean)
                     panel -= centre[:, None]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxlin.core.types import Array
+from jaxlin.inputs.checks import require_finite_spreads
 from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.selected import Selected
@@ -18,8 +19,7 @@ class SparseGathered(Selected):
         super().__init__(X.shape[1], weights, intercept, ones)
         self._X = X if isinstance(self.rows, slice) else Sparse(X.csr[self.rows])
         self.n, (mean, sd) = len(self._X), self._X.moments(self.weights)
-        if not np.isfinite(sd).all():
-            raise ValueError("X has values too large to square; rescale its columns")
+        require_finite_spreads(sd)
         self.standardise(mean, sd)
         self._columns: SparseColumns | None = None
 

@@ -36,15 +36,13 @@ class Groups(NamedTuple):
         xp, squares = namespace(x), self.sums((self.stretch * x) ** 2)
         if xp is np:
             return np.sqrt(squares)
-        return xp.where(
-            squares > 0, xp.sqrt(xp.where(squares > 0, squares, 1.0)), 0.0
-        )  # no NaN slope
+        safe = xp.where(squares > 0, squares, 1.0)  # the root's slope at zero would be NaN
+        return xp.where(squares > 0, xp.sqrt(safe), 0.0)
 
     def kkt_ratio(self, gradient: Array) -> Array:
         """How hard ``gradient`` pulls each group away from zero, relative to its strength."""
-        dual = self._replace(
-            stretch=1 / namespace(gradient).where(self.strength > 0, self.stretch, 1)
-        )
+        stretch = namespace(gradient).where(self.strength > 0, self.stretch, 1)
+        dual = self._replace(stretch=1 / stretch)
         return dual.norms(gradient) / (self.strength + tiny(gradient))
 
 
@@ -123,9 +121,8 @@ class Kinks(Nonsmooth):
             return scale
         xp, grouped = namespace(scale), groups.strength > 0
         squares = xp.where(grouped, groups.stretch, 1.0) ** 2
-        mean = groups.sums(grouped * scale / squares) / (
-            groups.sums(grouped + 0 * scale) + tiny(scale)
-        )
+        members = groups.sums(xp.where(grouped, xp.ones_like(scale), 0.0))
+        mean = groups.sums(xp.where(grouped, scale / squares, 0.0)) / (members + tiny(scale))
         return xp.where(grouped, squares * mean, scale)
 
     def prox(self, v: Array, step: Array) -> Array:
@@ -189,9 +186,8 @@ class Kinks(Nonsmooth):
         slope = abs(gradient) * (1 / lam)
         if self.box is not None:
             lower, upper = self.box
-            slope = slope * np.where(
-                gradient > 0, lower < upper.clip(max=0), upper > lower.clip(min=0)
-            )
+            has_room = np.where(gradient > 0, lower < upper.clip(max=0), upper > lower.clip(min=0))
+            slope = np.where(has_room, slope, 0.0)
         kkt_ratio = slope / (self.strength + TINY)
         if (groups := self.groups) is None:
             return kkt_ratio

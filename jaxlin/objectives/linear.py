@@ -94,9 +94,8 @@ class LinearObjective(Objective):
     def loss_and_table(self, x: Array) -> tuple[Array, Array]:
         """The loss alone, and its gradient in every entry of the layout's table."""
         if x.ndim > 1 and self.rows.is_fused and len(x) % FUSED_FITS:
-            value, gradient = self.loss_and_table(
-                np.pad(x, ((0, -len(x) % FUSED_FITS), (0, 0)), "edge")
-            )
+            padded = np.pad(x, ((0, -len(x) % FUSED_FITS), (0, 0)), "edge")
+            value, gradient = self.loss_and_table(padded)
             return value[..., : len(x)], gradient[..., : len(x), :]
         theta = self.layout.table(x)
         kernel = Partial(chain_rule.value_and_gradient, self.loss, theta)
@@ -124,11 +123,9 @@ class LinearObjective(Objective):
         wanted = None if self.rows.is_fused else entries
         kernel = chain_rule.Hessian(self.loss, layout.table(x), wanted, dtype, unit, columns)
         hessian = assembled(self.rows.sum(kernel, gram=True, numbers=layout.outputs**2), entries)
-        return (
-            hessian
-            if self.sample_multiplier == 1 and not self.rows.is_fused
-            else self.sample_multiplier * hessian
-        )
+        if self.sample_multiplier == 1 and not self.rows.is_fused:
+            return hessian
+        return self.sample_multiplier * hessian  # a copy, as XLA's results cannot be written to
 
     def hessian_times(self, x: Array, direction: Array) -> Array:
         product = self._sum(chain_rule.hessian_times, x, direction)
@@ -148,9 +145,8 @@ class LinearObjective(Objective):
 
     def _sum(self, kernel: Callable[..., Array], *vectors: Array) -> Array:
         bound = Partial(kernel, self.loss, *map(self.layout.table, vectors))
-        return self.sample_multiplier * self.layout.flat(
-            self.rows.sum(bound, numbers=self.layout.outputs)
-        )
+        table = self.rows.sum(bound, numbers=self.layout.outputs)
+        return self.sample_multiplier * self.layout.flat(table)
 
     def at(self, lam: float) -> LinearObjective:
         """The objective with its penalty multiplied by ``lam``."""
@@ -190,9 +186,8 @@ class LinearObjective(Objective):
             return hessian
         layout, column = self.layout, self.layout.column
         size = gauge * layout.table(abs(hessian.diagonal())).mean(axis=0) / layout.outputs
-        return (
-            hessian + (column[:, None] == column[None]) * size.astype(hessian.dtype)[column][None]
-        )
+        same_column = column[:, None] == column[None]
+        return hessian + same_column * size.astype(hessian.dtype)[column][None]
 
     def gauge_among(self, marked: Array) -> Array | None:
         """The columns whose shift changes no loss, if only the parameters ``marked`` can move."""
@@ -228,9 +223,8 @@ class LinearObjective(Objective):
     def is_precise(self, x: Array, error: Array) -> Flag | bool:
         """Whether ``error`` is within what is promised of the coefficients in the user's units."""
         slopes = abs(self.centred(error)) * self.layout.spread(self.layout.is_slope)
-        return (
-            not self.magnitudes(x).any() or (slopes <= USER_PRECISION * self.error_scales(x)).all()
-        )
+        allowed = USER_PRECISION * self.error_scales(x)
+        return not self.magnitudes(x).any() or (slopes <= allowed).all()
 
     def rounding(self, x: Array) -> Array:
         return abs(x) + self.largest_offset

@@ -33,10 +33,8 @@ class Piecewise:
 
     def __init__(self, objective: LinearObjective, x: Array) -> None:
         corners, rows, none = objective.corners, objective.rows, np.zeros(len(x))
-        kinks, self.penalty = (
-            objective.nonsmooth or Kinks(none),
-            objective.smooth or SmoothPenalty(none),
-        )
+        kinks = objective.nonsmooth or Kinks(none)
+        self.penalty = objective.smooth or SmoothPenalty(none)
         assert corners is not None and isinstance(kinks, Kinks) and isinstance(rows, HostRows)
         self.objective, self.corners, self.rows = objective, corners, len(rows)
         self._data, self._all = rows, rows.batch()

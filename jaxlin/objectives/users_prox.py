@@ -45,11 +45,9 @@ class UsersProx(Nonsmooth):
 
     def _value(self, x: Array) -> Array:
         # Rounding can leave a point just outside a constraint, where the value is infinite.
-        value = self._staged(self.function, self.stretch * x)[0]
-        inside = self._staged(
-            self.function,
-            self._staged(self.proximal, self.stretch * x, jnp.asarray(loosened(INSTANT, x), float)),
-        )[0]
+        w, instant = self.stretch * x, jnp.asarray(loosened(INSTANT, x), float)
+        value = self._staged(self.function, w)[0]
+        inside = self._staged(self.function, self._staged(self.proximal, w, instant))[0]
         value = jnp.where(value == jnp.inf, inside, value)
         return self.strength * jnp.where(value == jnp.inf, 0.0, value)
 
@@ -59,11 +57,8 @@ class UsersProx(Nonsmooth):
     def _change(self, old: Array, new: Array) -> Array:
         """The slope midway gives a small change to many more digits, unless it is across a kink."""
         before, after = jax.vmap(self._value)(jnp.stack([old, new]))
-        slope = (
-            self.strength
-            * self.stretch
-            * self._staged(self.function, self.stretch * (old + new) / 2)[1]
-        )
+        _, midway = self._staged(self.function, self.stretch * (old + new) / 2)
+        slope = self.strength * self.stretch * midway
         sloped = jnp.where(new == old, 0.0, slope * (new - old)).sum()
         agrees = abs(sloped - (after - before)) <= 16 * loosened(EPSILON, new) * abs(before)
         return jnp.where(agrees, sloped, after - before)

@@ -15,7 +15,7 @@ from jaxlin.data.piece import Piece, Tally
 from jaxlin.data.row_keys import RowIds, scrambled
 from jaxlin.data.shards import Shards, is_accelerated
 from jaxlin.data.source import Source
-from jaxlin.inputs.checks import live_rows
+from jaxlin.inputs.checks import live_rows, require_finite_spreads
 from jaxlin.inputs.frames import Schema, merged_levels, schema_of
 from jaxlin.inputs.labels import pooled_labels
 from jaxlin.matrices.moments import rare_columns, robust_centre
@@ -121,8 +121,7 @@ def _pooled_tally(reports: list[dict[str, Any]], intercept: bool) -> Tally:
     tally = functools.reduce(Tally.plus, tallies)
     if not (len(tally.mean) or intercept):
         raise ValueError("X has no columns, so there is nothing to fit")
-    if not np.isfinite(tally.sd).all():
-        raise ValueError("X has values too large to square in float64; rescale its columns")
+    require_finite_spreads(tally.sd)
     return tally._replace(mean=np.array(tally.mean), sd=np.array(tally.sd))
 
 

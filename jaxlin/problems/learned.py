@@ -52,9 +52,8 @@ class Learned(NamedTuple):
         slopes = slopes[:, np.isfinite(slopes).all(axis=0)]
         slopes = slopes / (abs(slopes).max(axis=0) + 1e-300)
         moves = np.linalg.lstsq(slopes[1:].T, -slopes[0], rcond=None)[0]
-        if not abs(moves @ slopes[1:] + slopes[0]).max(initial=0) < 1e-11 * abs(slopes[0]).max(
-            initial=0
-        ):
+        unmatched = abs(moves @ slopes[1:] + slopes[0]).max(initial=0)
+        if not unmatched < 1e-11 * abs(slopes[0]).max(initial=0):
             return self
         return self._replace(shift=(1.0, *moves.round(10).tolist()))
 

@@ -171,9 +171,8 @@ class SourceProblem(Problem):
         )
         place = {label: k for k, label in enumerate(pooled)}
         numbers = np.array([*map(place.get, each_host[source.hosts.index]), -1])[numbers]
-        numbers[-1] = (
-            len(pooled) - 1
-        )  # an entry past any row, so each host knows how many there are
+        # An entry past any row tells each host how many labels there are.
+        numbers[-1] = len(pooled) - 1
         return numbers
 
     def draw_by_keys(self) -> None:

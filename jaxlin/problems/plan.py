@@ -156,7 +156,8 @@ def choose(
     # XLA has no quick sparse product, and would compile for each number of parameters in use.
     on_host = sparse or kinks or (in_memory and shape.learned > 0 and not takes_batches)
     factorised = prefers_dense(n, shape, penalty) or (on_host and shape.free <= FACTORISED_IN_USE)
-    solver = named or _solver(summary, penalty, kinks=kinks, on_host=on_host or working_sets)
+    by_blas = on_host or working_sets
+    solver = named or _solver(summary, penalty, kinks=kinks, on_host=by_blas)
 
     compiles = jit or (jit is None and named is not None)
     if on_host and placement.is_on_host:
@@ -174,20 +175,20 @@ def choose(
 
     few = shape.p <= HOMOTOPY_COLUMNS or not penalty.has(L1)
     quick = not compiles and few and n * shape.p**2 <= EXACT_WORK
+    wants_exact = named is None and (wants_homotopy or quick)
+    exact = wants_exact and _is_exact(summary, traits, penalty, L1, L2)
     from_sample = on_host and in_memory and is_automatic(named) and not kinks
     return Plan(
         solver=solver,
         reduced=in_memory and is_automatic(named) and _is_wide_ridge(summary, penalty),
-        exact=named is None
-        and (wants_homotopy or quick)
-        and _is_exact(summary, traits, penalty, L1, L2),
+        exact=exact,
         working_sets=working_sets,
         start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
         jit_loss=n * shape.rows > NUMPY_ETAS if jit is None else jit,
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
-        threaded_blas=in_memory and not working_sets and _leaves_blas_alone(n, shape, execution),
+        threaded_blas=in_memory and not by_blas and _leaves_blas_alone(n, shape, execution),
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None
@@ -248,9 +249,8 @@ def samples_rows(solver: Solver) -> bool:
 
 def prefers_dense(n: int, shape: Shape, penalty: Penalty) -> bool:
     """Whether factorising the Hessian beats conjugate gradients."""
-    if shape.size <= (
-        ALWAYS_FACTORISED_IF_NONSMOOTH if penalty.nonsmooth.terms else ALWAYS_FACTORISED
-    ):
+    always = ALWAYS_FACTORISED_IF_NONSMOOTH if penalty.nonsmooth.terms else ALWAYS_FACTORISED
+    if shape.size <= always:
         return True
     tall = n >= shape.width - 1
     return tall and shape.size <= FACTORISED_IF_TALL and shape.rows <= FACTORISED_OUTPUTS

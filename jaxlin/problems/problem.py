@@ -14,7 +14,7 @@ from jaxlin.data.columns import column_moments
 from jaxlin.data.in_memory import Execution, rows_in_memory
 from jaxlin.data.on_host import HostRows
 from jaxlin.data.row_keys import RowIds, Scheme
-from jaxlin.inputs.checks import live_rows, require_finite
+from jaxlin.inputs.checks import live_rows, require_finite, require_finite_spreads
 from jaxlin.inputs.frames import Schema, column_keys
 from jaxlin.inputs.labels import numbered
 from jaxlin.inputs.linear_predictor import product
@@ -124,8 +124,7 @@ class Problem(Record):
     def robust_moments(self) -> Moments:
         """The moments to scale by, with a centre that no wild entry has dragged away."""
         moments = self.moments(exact=self.standardize)
-        if self.sparse and not np.isfinite(moments.sd).all():
-            raise ValueError("X has values too large to square in float64; rescale its columns")
+        require_finite_spreads(moments.sd)
         if self.sparse or not self.intercept:
             return moments
         return moments._replace(mean=robust_centre(self.X, self.weights, moments.mean))
@@ -250,14 +249,5 @@ def problem_of(model: Model, data: Given, target: Target, schema: Schema) -> Pro
     intercept = intercept or (target.learned is not None and target.learned.shift is not None)
     tied = target.tied() if model.penalty.has(GroupL1, Custom) else target
     penalty = model.penalty.on_columns(column_keys(schema, X.shape[1]))
-    return Problem(
-        X,
-        tied,
-        weights,
-        offset,
-        penalty,
-        bool(intercept),
-        bool(standardize),
-        None,
-        jit if jit is None else bool(jit),
-    )
+    jit = None if jit is None else bool(jit)
+    return Problem(X, tied, weights, offset, penalty, bool(intercept), bool(standardize), jit=jit)

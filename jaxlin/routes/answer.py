@@ -44,6 +44,10 @@ class Answer(NamedTuple):
         return max(self.parts, key=lambda part: part.solution.status.value)
 
     @property
+    def converged(self) -> bool:
+        return self.worst.solution.status is Status.CONVERGED
+
+    @property
     def coefficients(self) -> Array:
         """A row for each output: its ``coef`` and then its intercept, as a start is laid out."""
         return np.column_stack([self.coef, self.intercept])

@@ -33,15 +33,17 @@ def _emptying_strength(selection: Selection, empty: WorkingSetFit) -> float | No
     then a fixed point. Aitken's extrapolation finds it.
     """
     top = _threshold(selection, empty)
-    for _ in range(MAX_REFITS if selection.shrinks_others else 0):
+    if not selection.shrinks_others:
+        if top and selection.corners and not selection.rest.any():
+            return _tightened(selection, empty, top)
+        return top and top * MARGIN
+    for _ in range(MAX_REFITS):
         second = top and _threshold(selection, empty_fit(selection, top))
         third = second and _threshold(selection, empty_fit(selection, second))
         if not (top and second and third) or abs(third - second) <= 1e-12 * second:
             return third and third * MARGIN**10
         guess = third - (third - second) ** 2 / np.float64(third - 2 * second + top)
         top = guess if third / 10 < guess < 10 * third else third
-    if top and selection.corners and not (selection.shrinks_others or selection.rest.any()):
-        return _tightened(selection, empty, top)
     return top and top * MARGIN
 
 
@@ -121,9 +123,8 @@ def smooth_range(selection: Selection, tall: bool) -> tuple[float, float]:
         # At 1 / weights, the penalty's curvature along a column or an eigenvector is the loss's.
         if tall:
             return SWAMPING / weights.min(), TALL_RATIO / weights.max()
-        directions = min(
-            len(weights), selection.n * (shape.rows - shape.learned)
-        )  # that share the curvature
+        # So many directions share the loss's curvature.
+        directions = min(len(weights), selection.n * (shape.rows - shape.learned))
         typical = (1 / weights).sum() / directions
         usual = np.median(1 / weights) * len(weights) / directions  # less if a few dominate
         top, bottom = max(typical, 1 / weights.min()), min(typical, usual)
@@ -151,6 +152,5 @@ def _curvature_in_eta(selection: Selection, x: Array) -> float:
         return curvature
     rows = RowsAt(objective, x)  # a kink curves as if it were spread over the rows' scatter
     jumps = corners.jump * rows.weights[corners.row]
-    return (
-        curvature + jumps.sum() ** 2 / (jumps @ abs(rows.eta[0, corners.row] - corners.place)) / 2
-    )
+    scatter = jumps @ abs(rows.eta[0, corners.row] - corners.place) / jumps.sum()
+    return curvature + jumps.sum() / scatter / 2

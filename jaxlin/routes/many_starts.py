@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxlin.autodiff.landscape import best_etas, curves_upwards, is_least_at_row
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.status import Status
 from jaxlin.core.types import Array
 from jaxlin.inputs.checks import all_finite, live_rows
 from jaxlin.inputs.linear_predictor import product
@@ -67,7 +66,7 @@ def default_start(problem: Problem, named: Solver | None) -> Array | None:
     def fitted(sample: Problem) -> Array | None:
         start = robust_start(sample)
         rough = solve_problem(sample.replace(start=start), None, FOR_A_START)
-        return rough.coefficients if rough.worst.solution.status is Status.CONVERGED else start
+        return rough.coefficients if rough.converged else start
 
     starts = problem.on_samples(fitted, None if saves_passes else _rows_for_a_start(problem))
     return next((np.array(start) for start in starts if start is not None), None)
@@ -90,36 +89,21 @@ def robust_start(problem: Problem) -> Array | None:
     sample = problem.replace(X=problem.X[:, : len(columns)]).on_rows(rows)
     if not (len(columns) or problem.intercept) or not all_finite(sample.X):
         return None  # the fit itself names an entry that is not finite
+    bare = sample.replace(penalty=Penalty(), standardize=False, start=None)
     start = np.zeros((problem.target.rows, p + 1))
     for k, centres in enumerate(_best_etas(sample)):
         if 2 * np.isnan(centres).sum() > len(centres):
             return None
-        deviations = Problem(
-            sample.X,
-            Target(DISTANCE, centres),
-            sample.weights,
-            None,
-            Penalty(),
-            problem.intercept,
-            False,
-            jit=problem.jit,
-        )
-        answer = solve_problem(
-            deviations.on_rows(np.flatnonzero(~np.isnan(centres))), None, ROUGHLY
-        )
+        deviations = bare.replace(target=Target(DISTANCE, centres), offset=None)
+        known = np.flatnonzero(~np.isnan(centres))
+        answer = solve_problem(deviations.on_rows(known), None, ROUGHLY)
         start[k, columns], start[k, -1] = answer.coef[0], answer.intercept[0]
     if not np.isfinite(start).all():
         return None
     if problem.shape.learned:  # a scale, say, is fitted to those residuals
-        eta, none = sample.etas(start[:, columns], start[:, -1]), sample.X[:, :0]
-        alone = solve_problem(
-            Problem(
-                none, sample.target, sample.weights, eta, Penalty(), False, False, jit=problem.jit
-            ),
-            None,
-            ROUGHLY,
-        )
-        if alone.worst.solution.status is Status.CONVERGED:
+        eta = sample.etas(start[:, columns], start[:, -1])
+        params_alone = bare.replace(X=sample.X[:, :0], offset=eta, intercept=False)
+        if (alone := solve_problem(params_alone, None, ROUGHLY)).converged:
             start[:, -1] += alone.intercept
     return start
 
@@ -130,9 +114,8 @@ def _best_etas(problem: Problem) -> Array:
     if target.outputs and not target.separate:
         best = target.y
     else:
-        best = best_etas(target.loss, target.y.ravel() if target.separate else target.y).reshape(
-            n, -1
-        )
+        y = target.y.ravel() if target.separate else target.y
+        best = best_etas(target.loss, y).reshape(n, -1)
     if problem.offset is not None:
         best = best - problem.offset.reshape(n, -1)[:, : best.shape[1]]
     return np.ascontiguousarray(best.T)
@@ -170,7 +153,7 @@ def _random_starts(sample: Problem, first: Answer, count: int, seed: int) -> Ite
     For a loss of residuals, every other start passes exactly through a few random rows instead.
     """
     centre, rng, shape = first.coefficients, np.random.default_rng(seed), sample.shape
-    if first.worst.solution.status is not Status.CONVERGED:  # it may have run off for good
+    if not first.converged:  # it may have run off for good
         centre = np.zeros_like(centre) if sample.start is None else sample.start
     mean, sd, _ = sample.replace(weights=None).moments(exact=True)
     sd = np.where(sd > 0, sd if sample.intercept else np.hypot(mean, sd), np.inf)

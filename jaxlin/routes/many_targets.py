@@ -56,19 +56,11 @@ class _Targets(Fits):
         exact = abs(point.gradient).max() <= EXACT * abs(self._start[k].gradient).max()
         # Near an objective of zero the predicted gain would cancel, and only rounding may be left.
         predictable = newton.decrement < PREDICTABLE * abs(point.value)
-        certain = (
-            exact and newton.pivot > ILL_CONDITIONED and (predictable or newton.optimality == 0)
-        )
+        is_settled = predictable or newton.optimality == 0
+        certain = exact and newton.pivot > ILL_CONDITIONED and is_settled
         value = point.value - newton.decrement / 2 if predictable else point.value
-        length = abs(newton.direction).max()
-        return (
-            point.x + newton.direction,
-            length,
-            newton.decrement,
-            value,
-            newton.optimality,
-            certain,
-        )
+        z, length = point.x + newton.direction, abs(newton.direction).max()
+        return z, length, newton.decrement, value, newton.optimality, certain
 
     def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:
         return np.full(len(todo), self.newton[todo[0]].pivot > ILL_CONDITIONED)
@@ -84,12 +76,8 @@ def fit_together(
     design: Design, target: Target, offset: Array | None, options: Options
 ) -> dict[int, Fitted]:
     """The targets that one shared Hessian solves, which for a quadratic loss is all of them."""
-    if (
-        design.parts.nonsmooth
-        or not design.plan.factorised
-        or options.history
-        or not options.max_iter
-    ):
+    wants_iterations = options.history or not options.max_iter
+    if design.parts.nonsmooth or not design.plan.factorised or wants_iterations:
         return {}
     targets = _Targets(design, target, offset)
     found = Solutions.unsolved(targets.zeros.copy())

@@ -103,9 +103,8 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
         may_retry = solver.second_order and options.max_iter == solver.default_max_iter
         if doubtful and may_retry and not is_cut_short(solution):
             cold = run(starts.cold_start(objective, constant_etas))
-            solution = (
-                cold if is_cut_short(cold) else starts.better(solution, cold, objective.is_convex)
-            )
+            convex = objective.is_convex
+            solution = cold if is_cut_short(cold) else starts.better(solution, cold, convex)
     if starts.failed_at_start(solution) and not is_cut_short(solution):
         # X is scanned only now, so that a clean one never is.
         require_finite("X", design.problem.X, problem.weights)
@@ -118,6 +117,5 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
 
 
 def _is_singular(solution: Solution) -> bool:
-    return solution.status is not Status.NON_FINITE and bool(
-        solution.newton.pivot < ILL_CONDITIONED
-    )
+    finite = solution.status is not Status.NON_FINITE
+    return finite and bool(solution.newton.pivot < ILL_CONDITIONED)

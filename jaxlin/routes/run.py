@@ -77,15 +77,16 @@ def _solve_exactly(problem: Problem, options: Options) -> Answer | None:
 
 def _simpler_fit(problem: Problem, plan: Plan) -> Array | None:
     """A start from a sample of tall data, or for learned parameters from the constant model."""
-    simpler = []
     if plan.start_rows is not None and len(problem.live) > plan.start_rows:
-        simpler.append(problem.sample(plan.start_rows))
+        sample = problem.sample(plan.start_rows)
+        if all_finite(sample.X):  # otherwise the fit itself names the entry
+            answer = _follow(sample, plan._replace(start_rows=None), None, FOR_A_START)
+            if answer.converged:
+                return answer.coefficients
     if problem.in_memory and problem.shape.learned and problem.shape.p:
-        simpler.append(problem.replace(X=np.zeros((len(problem.X), 0)), penalty=Penalty()))
-    for each in filter(lambda each: all_finite(each.X), simpler):  # the fit itself names a NaN
-        answer = solve_problem(each, None, FOR_A_START)
-        if answer.worst.solution.status is Status.CONVERGED:
-            return np.pad(answer.coefficients, ((0, 0), (problem.shape.p - each.shape.p, 0)))
+        constant = problem.replace(X=np.zeros((len(problem.X), 0)), penalty=Penalty())
+        if (answer := solve_problem(constant, None, FOR_A_START)).converged:
+            return np.pad(answer.coefficients, ((0, 0), (problem.shape.p, 0)))
     return None
 
 

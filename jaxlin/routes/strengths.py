@@ -248,9 +248,8 @@ class Strengths:
         for k in reversed(range(last, len(lams))):
             answer = self._solve_alone(lams[k], start)
             objective, status, *_ = answer.summary
-            if status is not Status.CONVERGED or not (
-                objective < table.objective[k] - BETTER * abs(objective)
-            ):
+            is_lower = objective < table.objective[k] - BETTER * abs(objective)
+            if status is not Status.CONVERGED or not is_lower:
                 return
             table.put(k, answer)
             start = answer.coefficients
@@ -291,9 +290,8 @@ class Strengths:
                 table.intercept[run, own] = x[..., -1]
             if intercept is None and needs_diagnosis(selection.problem.target):
                 for k in range(len(x)):
-                    found.put_one(
-                        k, diagnosed(selection.problem, as_fitted(shape, found.one(k))).solution
-                    )
+                    fitted = diagnosed(selection.problem, as_fitted(shape, found.one(k)))
+                    found.put_one(k, fitted.solution)
             for k in np.flatnonzero(found.status > table.status[run]).tolist():
                 fitted = as_fitted(shape, found.one(k))
                 how = self.solver, self._method.options, self.problem.target.learned

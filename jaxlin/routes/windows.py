@@ -78,9 +78,8 @@ def windows_at_once(
 
 def _is_empty_fit_fixed(selection: Selection) -> bool:
     """Whether the empty fit is the same at every strength, and so the answer at any great one."""
-    return bool(selection.penalised.any()) and not (
-        selection.shrinks_others or selection.rest.any()
-    )
+    depends_on_strength = selection.shrinks_others or selection.rest.any()
+    return bool(selection.penalised.any() and not depends_on_strength)
 
 
 def _count_empty(selection: Selection, empty: WorkingSetFit, lams: Array) -> int:
@@ -89,10 +88,8 @@ def _count_empty(selection: Selection, empty: WorkingSetFit, lams: Array) -> int
         return 0
     assert empty.gradients is not None
     for k, lam in enumerate(lams):
-        if (
-            selection.kinks.kkt_ratio(empty.gradients[0], lam)[selection.penalised].max()
-            > 1 + SLACK
-        ):
+        kkt_ratio = selection.kinks.kkt_ratio(empty.gradients[0], lam)
+        if kkt_ratio[selection.penalised].max() > 1 + SLACK:
             return k
     return len(lams)
 
@@ -101,11 +98,8 @@ def _window(selection: Selection, lams: Array, *, whole: bool) -> Array:
     """The first few of ``lams``, which can share a Hessian. ``whole`` is for no working set."""
     if selection.quadratic and (whole or takes_all(selection)):
         return lams[:QUADRATIC_WINDOW]
-    window = lams[
-        : 2 * STRENGTHS_A_PRODUCT
-        if selection.n > TALL * selection.shape.size
-        else STRENGTHS_A_PRODUCT
-    ]
+    products = 2 if selection.n > TALL * selection.shape.size else 1
+    window = lams[: products * STRENGTHS_A_PRODUCT]
     return window[window >= WINDOW_RATIO * window[0]]
 
 

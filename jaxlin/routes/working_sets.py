@@ -90,21 +90,16 @@ def solve_on_working_sets(
         support = found.x[todo].any(axis=0)
         if kinked:
             support |= chosen
-        chosen, lacking = _choose(
-            selection,
-            support,
-            kkt_ratio,
-            lone=len(lams) == 1 and method.sharing is not Sharing.COMPILED,
-        )
+        lone = len(lams) == 1 and method.sharing is not Sharing.COMPILED
+        chosen, lacking = _choose(selection, support, kkt_ratio, lone=lone)
         entries, objective = selection.restrict(chosen)
         lacking = lacking and not kinked
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
         start, used = selection.inward(found.x[todo], entries, objective), found.n_iter[todo]
         inner = solve_strengths(objective, lams[todo], start, method._replace(options=wanted), used)
         if options.history and found.exact[0] and not kinked:
-            inner.exact[0] = inner.exact[0]._replace(
-                history=_joined(found.exact[0], inner.exact[0])
-            )
+            history = _joined(found.exact[0], inner.exact[0])
+            inner.exact[0] = inner.exact[0]._replace(history=history)
         found.put(todo, selection.outward(inner, entries, objective))
         if chosen[selection.present].all():
             return WorkingSetFit(found, None)
@@ -118,9 +113,8 @@ def solve_on_working_sets(
         todo = todo[unfinished]
         found.status[todo] = verdict(Evidence(exhausted=True))  # unless another round succeeds
         found.optimality[todo] = np.maximum(inner.optimality, excess)[unfinished]
-        found.n_iter[todo] = np.maximum(inner.n_iter, used + 1)[
-            unfinished
-        ]  # so the rounds must end
+        # A round counts as at least one iteration, so that the rounds must end.
+        found.n_iter[todo] = np.maximum(inner.n_iter, used + 1)[unfinished]
         todo = todo[found.n_iter[todo] < options.max_iter]
     return WorkingSetFit(found, gradients)
 
@@ -155,9 +149,8 @@ def _choose(
         chosen[others] = True
     chosen = selection.needed(chosen)
     violators = others[kkt_ratio[others] > 1]
-    return chosen, bool(
-        not chosen[violators].all() or (lone and len(violators) > UNSETTLED * count)
-    )
+    is_unsettled = lone and len(violators) > UNSETTLED * count
+    return chosen, bool(is_unsettled or not chosen[violators].all())
 
 
 def _joined(first: Solution, second: Solution) -> History:

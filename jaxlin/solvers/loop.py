@@ -168,9 +168,8 @@ def _is_drifting(newton: NewtonStep, last: NewtonStep, objective_scale: Scalar) 
     """Whether the step promises next to nothing, and yet is not much shorter than the last."""
     x = newton.direction
     levelled = newton.decrement < loosened(LEVELLED, x) * objective_scale
-    return levelled & (
-        newton.distance > namespace(x).maximum(0.3 * last.distance, loosened(1e-5, x))
-    )
+    shrunk = namespace(x).maximum(0.3 * last.distance, loosened(1e-5, x))
+    return levelled & (newton.distance > shrunk)
 
 
 def _cut_the_gradient(objective: Objective, old: Point, new: Point) -> Flag:

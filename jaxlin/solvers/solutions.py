@@ -44,16 +44,9 @@ class Solutions(NamedTuple):
             mine[rows] = theirs
 
     def put_one(self, k: int, solution: Solution) -> None:
-        self.x[k], self.objective[k], self.status[k] = (
-            solution.x,
-            solution.objective,
-            solution.status,
-        )
-        self.n_iter[k], self.optimality[k], self.exact[k] = (
-            solution.n_iter,
-            solution.optimality,
-            solution,
-        )
+        self.x[k], self.objective[k] = solution.x, solution.objective
+        self.status[k], self.n_iter[k] = solution.status, solution.n_iter
+        self.optimality[k], self.exact[k] = solution.optimality, solution
 
     def repeated(self, count: int) -> Solutions:
         return Solutions(*(np.repeat(field, count, axis=0) for field in self))

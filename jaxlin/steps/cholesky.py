@@ -53,9 +53,8 @@ class Factor(NamedTuple):
             scaled = lapack.dpotrs(self.lower, self.unit * rhs, lower=True)[0]
         else:
             scaled = unbatched(_substituted)(self.lower, self.unit * rhs)
-        unanswered = self.damping**2 * (scaled @ scaled) - loosened(1e-12, rhs) * (
-            rhs @ (self.unit**2 * rhs)
-        )
+        negligible = loosened(1e-12, rhs) * (rhs @ (self.unit**2 * rhs))
+        unanswered = self.damping**2 * (scaled @ scaled) - negligible
         step = self.unit * scaled
         return Solved(step, self.pivot, self.indefinite, np.True_, self.damping, unanswered)
 
@@ -85,9 +84,8 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Scalar) ->
         attempt,
         (matrix, np.float64(0), np.float64(0), np.float64(-1)),
     )
-    return Factor(
-        lower, unit, pivot, damping, damping > xp.maximum(least, loosened(INDEFINITE, scale))
-    )
+    indefinite = damping > xp.maximum(least, loosened(INDEFINITE, scale))
+    return Factor(lower, unit, pivot, damping, indefinite)
 
 
 def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:

@@ -38,9 +38,8 @@ class Curvature:
         # A coordinate may have a slope g but no curvature, as beyond the knot of Huber's loss. It
         # is given the curvature g**2 / f, for which a Newton step would bring the objective f to 0.
         objective_scale = self.value + abs(point.gradient) @ abs(point.x)
-        implied = point.gradient * (
-            point.gradient / where(objective_scale > 0, objective_scale, 1.0)
-        )
+        relative_slope = point.gradient / where(objective_scale > 0, objective_scale, 1.0)
+        implied = point.gradient * relative_slope
         flat = abs(diagonal) <= loosened(1e-12, point.x) * implied
         rounding = loosened(1e-10, point.x) * self.value  # a slope that gains less is no slope
         flat &= ~(abs(point.gradient) * objective.greatest_spread < rounding)
@@ -78,16 +77,17 @@ class Curvature:
         cg = self._iterated(v, free, None, exactly=True)[0]
         return self.xp.where(cg.curve > 0, cg.step, cg.last)
 
+    def _scale_with(self, group_hessian: GroupHessian | None) -> Array:
+        if group_hessian is None:
+            return self.scale
+        return self.scale + group_hessian.diagonal - group_hessian.radial**2
+
     def _iterated(
         self, rhs: Array, free: Array | None, group_hessian: GroupHessian | None, *, exactly: bool
     ) -> tuple[_Conjugate, Flag]:
         """Preconditioned conjugate gradients: the last state, and whether it ended in time."""
         xp = self.xp
-        scale = (
-            self.scale
-            if group_hessian is None
-            else self.scale + group_hessian.diagonal - group_hessian.radial**2
-        )
+        scale = self._scale_with(group_hessian)
         inverse = 1 / scale if free is None else free / scale
         initial = rhs @ (inverse * rhs)
 
@@ -130,9 +130,8 @@ class Dense(Curvature):
         if not objective.is_convex:
             # At the saddle of x * y the diagonal vanishes, and says nothing of the other entries.
             unit = 1 / self.xp.sqrt(self.scale)
-            self.scale = self.scale * self.xp.fmax(
-                (abs(matrix) * unit[None]).max(axis=1) * unit, 1.0
-            )
+            largest = (abs(matrix) * unit[None]).max(axis=1) * unit
+            self.scale = self.scale * self.xp.fmax(largest, 1.0)
 
     @property
     def matrix(self) -> Array:
@@ -144,13 +143,8 @@ class Dense(Curvature):
     def solve(
         self, rhs: Array, free: Array | None = None, group_hessian: GroupHessian | None = None
     ) -> Solved:
-        matrix, scale = self.matrix, self.scale
-        if group_hessian is not None:
-            matrix, scale = (
-                matrix + group_hessian.matrix(),
-                scale + group_hessian.diagonal - group_hessian.radial**2,
-            )
-        return factorise(matrix, scale, free, self.damping).solve(rhs)
+        matrix = self.matrix if group_hessian is None else self.matrix + group_hessian.matrix()
+        return factorise(matrix, self._scale_with(group_hessian), free, self.damping).solve(rhs)
 
     def weakest(self, v: Array, free: Array | None) -> Array:
         """Damping hides the negative curvature that conjugate gradients run into."""

@@ -111,9 +111,8 @@ class SharedModel:
         (lower, unit), steps = self._factor, np.zeros_like(residuals)
         scaled = residuals[:, self._free] * unit
         size = abs(scaled).max() + TINY
-        steps[:, self._free] = lapack.spotrs(lower, scaled.T / size, lower=True)[0].T * (
-            size * unit
-        )
+        solved, _ = lapack.spotrs(lower, scaled.T / size, lower=True)
+        steps[:, self._free] = solved.T * (size * unit)
         return steps
 
     def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Array, Array] | None:
