@@ -4,6 +4,7 @@ Its objective depends on the data only through one Gram matrix, whose Cholesky f
 the data. That squares the condition number, so it is done only where digits are to spare.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,16 @@ from scipy.linalg import lapack
 
 from jaxlin.autodiff.by_row import derivatives_at
 from jaxlin.autodiff.row_loss import RowLoss
-from jaxlin.core.threads import share
+from jaxlin.core.threads import runs, share
 from jaxlin.core.types import Array
-from jaxlin.inputs.checks import live_rows
+from jaxlin.data.base import added
 from jaxlin.models.loss import Loss
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
 
 LEAST_PIVOT = 1e-6  # of a column's square, which must lie outside the span of those before it
 PANEL_ELEMENTS = 2**17
+RUN_ROWS = 2**15  # whose losses are evaluated together
 
 
 def _parabola(eta: Array, y: Array, constant: Array) -> Array:
@@ -39,31 +41,15 @@ class Compression(NamedTuple):
 
 def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compression | None:
     """The compression of one target's problem, or None if it would lose digits or save nothing."""
-    (n, p), loss, live = problem.X.shape, problem.target.loss, live_rows(problem.weights)
-    y, weights, offset = problem.observed.map(lambda values: values[live])
-    if 2 * p > len(y):
+    p, live = problem.shape.p, problem.live
+    if 2 * p > len(live):
         return None
-    weights = np.ones(len(y)) if weights is None else weights
-    eta = np.zeros(len(y)) if offset is None else offset
-    values, slopes, bends = derivatives_at(loss, eta, y)
-    curvatures = weights * bends
-    if not curvatures.min() > 0:
-        return None
-    level = -(weights @ slopes) / curvatures.sum() if problem.intercept else 0.0
-    before = weights @ values
-    total, slopes = before - level**2 * curvatures.sum() / 2, slopes + level * bends
-    if not abs(total) > 0.01 * abs(before):  # that has cancelled, so it is found afresh
-        values, slopes, _ = derivatives_at(loss, eta + level, y)
-        total = weights @ values
-    roots, residuals = np.zeros(n), np.zeros(n)
-    roots[live], residuals[live] = np.sqrt(curvatures), weights * slopes / curvatures
-    some = slice(None, None, len(y) // 9 + 1)
-    sample = np.sort(
-        problem.X[some if isinstance(live, slice) else live[some]].astype(float), axis=0
-    )
-    centre = sample[len(sample) // 2] if problem.intercept else np.zeros(p)
-
-    gram, first = _gram(problem.X, centre, residuals, roots), 0 if problem.intercept else 1
+    centre, level = np.zeros(p), 0.0
+    if problem.intercept:  # sums are taken about a middling row, so that little cancels
+        few = live[:: len(live) // 9 + 1]
+        centre = np.sort(problem.X[few].astype(float), axis=0)[len(few) // 2]
+        level = -np.sort(_parabolas(problem, few, 0.0).residuals)[len(few) // 2]
+    (gram, total), first = _sums(problem, centre, level), 0 if problem.intercept else 1
     kept = first + np.flatnonzero(gram.diagonal()[first:] != 0)  # a constant column has no square
     unit = gram.diagonal()[kept] ** -0.5
     upper, failed = lapack.dpotrf(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
@@ -84,24 +70,52 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
     )
 
 
-def _gram(X: Array, centre: Array, residuals: Array, roots: Array) -> Array:
-    """The Gram matrix of ``[1, X - centre, residuals]``, with each row times its root."""
-    (n, p), even = X.shape, np.ptp(roots) == 0
-    step = max(512, PANEL_ELEMENTS // p)
+class _Parabolas(NamedTuple):
+    """Some rows' weighted losses, as ``(roots * (move + residuals))**2 / 2`` plus a constant."""
 
-    def in_thread(first: int, stop: int) -> Array:
-        buffer = np.empty((min(step, n), p + 2), order="F" if X.flags.f_contiguous else "C")
-        total = np.zeros((p + 2, p + 2))
-        for start in range(first, stop, step):
-            rows = slice(start, min(start + step, stop))
-            panel = buffer[: rows.stop - start]
-            np.subtract(X[rows], centre, out=panel[:, 1:-1])
-            panel[:, 0], panel[:, -1] = 1, residuals[rows]
-            if not even:
-                panel[roots[rows] == 0] = 0
-                panel *= roots[rows, None]
-            total += panel.T @ panel
-        return total
+    roots: Array
+    """Zero in a row of no weight. A loss that does not curve upwards makes the sums NaN."""
+    residuals: Array
+    total: float
+    """Of the losses, before any move in eta."""
 
-    gram = np.sum(share(in_thread, n, X.size * (1 + p / 32)), axis=0)
-    return gram * roots[0] ** 2 if even else gram
+
+def _parabolas(problem: Problem, rows: Array | slice, level: float) -> _Parabolas:
+    y, weights, offset = problem.observed.map(lambda values: values[rows])
+    eta = np.full(len(y), level) if offset is None else offset + level
+    values, slopes, curvatures = derivatives_at(problem.target.loss.replace(jit=False), eta, y)
+    residuals = slopes / curvatures
+    if weights is not None:
+        values, curvatures = np.where(weights > 0, [weights * values, weights * curvatures], 0.0)
+    return _Parabolas(np.sqrt(curvatures), residuals, values.sum())
+
+
+def _sums(problem: Problem, centre: Array, level: float) -> tuple[Array, float]:
+    """The weighted Gram matrix of ``[1, X - centre, residuals]``, and the loss at ``level``."""
+
+    def of_run(rows: slice) -> tuple[Array, float]:
+        own = _parabolas(problem, rows, level)
+        dead = None if problem.weights is None else problem.weights[rows] == 0
+        return _gram(problem.X[rows], centre, own, dead), own.total
+
+    def in_thread(first: int, stop: int) -> tuple[Array, float]:
+        return functools.reduce(added, map(of_run, runs(first, stop, RUN_ROWS)))
+
+    n, p = problem.X.shape
+    return functools.reduce(added, share(in_thread, n, n * p * (1 + p / 32)))
+
+
+def _gram(X: Array, centre: Array, rows: _Parabolas, dead: Array | None) -> Array:
+    (n, p), even = X.shape, dead is None and np.ptp(rows.roots) == 0
+    step, total = max(512, PANEL_ELEMENTS // p), np.zeros((p + 2, p + 2))
+    buffer = np.empty((min(step, n), p + 2), order="F" if X.strides[0] < X.strides[1] else "C")
+    for part in runs(0, n, step):
+        panel = buffer[: part.stop - part.start]
+        np.subtract(X[part], centre, out=panel[:, 1:-1])
+        panel[:, 0], panel[:, -1] = 1, rows.residuals[part]
+        if dead is not None:
+            panel[dead[part]] = 0
+        if not even:
+            panel *= rows.roots[part, None]
+        total += panel.T @ panel
+    return total * rows.roots[0] ** 2 if even else total

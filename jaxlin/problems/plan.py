@@ -52,7 +52,7 @@ START_ROWS, START_ROWS_A_COLUMN = 2000, 40  # in a sample that tall data start f
 MAX_REDUCED_ROWS = 4000  # beyond this, the Hessian in the span of the rows is too large
 
 # A quadratic loss is solved from its Gram matrix.
-EXACT_WORK = 3e8  # rows times squared columns. With more, a sampled Hessian is quicker.
+TRIAL_WORK = 3e8  # rows times squared columns. With more, a sample first shows if it is too rough.
 HOMOTOPY_COLUMNS, HOMOTOPY_PATH_COLUMNS = 64, 300  # each of its steps costs their square
 COMPRESSED_COLUMNS = 1500  # with more, the Gram matrix of a working set is usually far cheaper
 
@@ -113,6 +113,8 @@ class Plan(NamedTuple):
     """Whether to solve a wide ridge in the span of its rows, by a plan of its own."""
     exact: bool
     """Whether first to try solving a quadratic loss from its Gram matrix."""
+    trial_rows: int | None
+    """The size of a sample on which to try that first, if a failure would be costly."""
     working_sets: bool
     """Whether to solve on a few columns at a time, or else on all of them."""
     start_rows: int | None
@@ -174,14 +176,14 @@ def choose(
         execution = Execution.FUSED
 
     few = shape.p <= HOMOTOPY_COLUMNS or not penalty.has(L1)
-    quick = not compiles and few and n * shape.p**2 <= EXACT_WORK
-    wants_exact = named is None and (wants_homotopy or quick)
+    wants_exact = named is None and (wants_homotopy or (few and not compiles))
     exact = wants_exact and _is_exact(summary, traits, penalty, L1, L2)
     from_sample = on_host and in_memory and is_automatic(named) and not kinks
     return Plan(
         solver=solver,
         reduced=in_memory and is_automatic(named) and _is_wide_ridge(summary, penalty),
         exact=exact,
+        trial_rows=_rows_to_try(n, shape.p),
         working_sets=working_sets,
         start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
@@ -275,6 +277,11 @@ def _rows_to_start_from(n: int, shape: Shape) -> int | None:
     """The size of a sample whose fit saves over half of the iterations, if any does."""
     size = max(START_ROWS, START_ROWS_A_COLUMN * shape.width)
     return size if n >= 4 * size else None
+
+
+def _rows_to_try(n: int, p: int) -> int | None:
+    size = 500 + 4 * p
+    return size if n * p**2 > TRIAL_WORK and n >= 4 * size else None
 
 
 def jobs_in_step(shape: Shape) -> int:

@@ -76,8 +76,7 @@ def fit_together(
     design: Design, target: Target, offset: Array | None, options: Options
 ) -> dict[int, Fitted]:
     """The targets that one shared Hessian solves, which for a quadratic loss is all of them."""
-    wants_iterations = options.history or not options.max_iter
-    if design.parts.nonsmooth or not design.plan.factorised or wants_iterations:
+    if design.parts.nonsmooth or not design.plan.factorised or options.wants_iterations:
         return {}
     targets = _Targets(design, target, offset)
     found = Solutions.unsolved(targets.zeros.copy())

@@ -45,8 +45,6 @@ def solve_exactly(
     problem: Problem, compression: Compression, lams: Array, options: Options
 ) -> Exact | None:
     """The solutions with ``l1`` times each of the falling ``lams``, if unique and accurate."""
-    if options.history or not options.max_iter:  # it has no iterations to record or to stop at
-        return None
     A, y, p = compression.problem.X, compression.problem.target.y, problem.shape.p
     smooth, kinks = declared_parts(problem, intercept=False)
     ridge = np.zeros(p) if smooth is None else smooth.ridge

@@ -47,9 +47,9 @@ def _follow(problem: Problem, plan: Plan, named: Solver | None, request: Request
         reduction = Reduction.of(problem)
         return solve_problem(reduction.problem, named, request).expanded(reduction)
     options = request.options(plan.solver)
-    if plan.exact and (answer := _solve_exactly(problem, options)):
-        return answer
     with contextlib.nullcontext() if plan.threaded_blas else single_threaded_blas():
+        if answer := _solve_exactly(problem, plan, options):
+            return answer
         if problem.start is None and not plan.working_sets:
             problem = problem.replace(start=_simpler_fit(problem, plan))
         targets = problem.each_target()
@@ -61,8 +61,14 @@ def _follow(problem: Problem, plan: Plan, named: Solver | None, request: Request
     return Answer.of(parts, plan.solver, options, problem.target.learned)
 
 
-def _solve_exactly(problem: Problem, options: Options) -> Answer | None:
-    """The answer from the Gram matrix, or None if that is too ill conditioned to give it."""
+def _solve_exactly(problem: Problem, plan: Plan, options: Options) -> Answer | None:
+    """The answer from the Gram matrix, or None if that is unsuited or too ill conditioned."""
+    if not plan.exact or options.wants_iterations:
+        return None
+    size = plan.trial_rows
+    trial = problem.sample(size) if size and len(problem.live) > size else None
+    if trial and not compressed(trial, quadratic.FIT_PIVOT):
+        return None
     small = compressed(problem, quadratic.FIT_PIVOT)
     found = small and quadratic.solve_exactly(problem, small, np.ones(1), options)
     if not found:

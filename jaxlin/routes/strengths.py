@@ -255,8 +255,9 @@ class Strengths:
             start = answer.coefficients
 
     def _solve_exactly(self, lams: Array, table: PathFits, bar: Progress) -> bool:
-        compression = self._compressed(0) if self._path_plan.exact else None
         options = self._method.options
+        is_wanted = self._path_plan.exact and not options.wants_iterations
+        compression = self._compressed(0) if is_wanted else None
         found = compression and quadratic.solve_exactly(self.problem, compression, lams, options)
         if not found:
             return False

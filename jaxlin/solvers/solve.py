@@ -35,6 +35,11 @@ class Options(NamedTuple):
     pivot: float = 0.0
     """A smaller Cholesky pivot ends the solve at once, for the caller to improve the columns."""
 
+    @property
+    def wants_iterations(self) -> bool:
+        """Whether a direct method would not do, having no iterations to record or to stop at."""
+        return self.history or not self.max_iter
+
 
 class Request(NamedTuple):
     """The options as the user gave them."""

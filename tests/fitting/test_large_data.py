@@ -59,13 +59,14 @@ def test_nan_outside_any_sample_is_found():
         jl.fit(jl.ridge(1), X, y)
 
 
+@pytest.mark.parametrize("solver", [None, jl.SampledNewton()], ids=["exact", "sampled"])
 @pytest.mark.parametrize("order", "CF")
-def test_x_is_not_copied(order):
+def test_x_is_not_copied(order, solver):
     X, y = data(n=300_000, p=100)
     X = np.asarray(X, order=order)
-    jl.fit(jl.ridge(1), X, y)
+    jl.fit(jl.ridge(1), X, y, solver=solver)
     tracemalloc.start()
-    jl.fit(jl.ridge(1), X, y)
+    jl.fit(jl.ridge(1), X, y, solver=solver)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
