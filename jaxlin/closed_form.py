@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.core.arguments import number
@@ -167,11 +166,13 @@ def _ridge(A: Floats, b: Floats, lam: float) -> Floats:
     for first in range(0, n, step := max(PANEL_ROWS, 4 * r.shape[1])):
         panel = np.hstack([A[first : first + step], b[first : first + step]])
         r = np.linalg.qr(np.vstack([panel, r]), mode="r")[:p]
-    return scipy.linalg.solve_triangular(r[:, :p], r[:, p:])
+    return np.linalg.solve(r[:, :p], r[:, p:])
 
 
 def _shortest(A: Floats, b: Floats) -> Floats:
     """The least-norm solution of ``A @ x = b``. Sorting and pivoting make units harmless."""
+    import scipy.linalg  # most fits never need its 0.2 s
+
     order = np.argsort(-abs(A).max(axis=0, initial=0))
     q, r, pivots = scipy.linalg.qr(A.T[order], mode="economic", pivoting=True)
     return (q @ scipy.linalg.solve_triangular(r, b[pivots], trans="T"))[np.argsort(order)]

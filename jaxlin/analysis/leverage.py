@@ -1,7 +1,6 @@
 """How much each row pulls a fit towards itself."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.control import TINY
 from jaxlin.core.types import Array
@@ -20,7 +19,7 @@ def inverse_root(hessian: Array, free: Array) -> tuple[Array, float]:
     if not len(root):
         return root, 1.0
     factor = factorise(hessian, abs(hessian.diagonal()) + TINY, free, 1e-3 * DAMPING)
-    root[:, free] = np.tril(lapack.dtrtri(factor.lower, lower=True)[0]) * factor.unit
+    root[:, free] = factor.cholesky.forward(np.diag(factor.unit))
     return root, float(factor.pivot)
 
 

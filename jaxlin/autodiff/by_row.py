@@ -7,7 +7,7 @@ first. Eta has the shape ``(*loss.shape, rows)``, or ``(*loss.shape, fits, rows)
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch
 from jaxlin.core.control import namespace, tiny
+from jaxlin.core.threads import runs
 from jaxlin.core.types import Array
 
 CAPACITY = 2**15  # numbers in the largest result of a launch, which then stays in the cache
@@ -27,6 +28,16 @@ BLOCKS = 64  # a launch computes only as many of its blocks as it needs to
 
 RowFunction = Callable[..., Any]
 """``function(loss, eta, y, *more)`` for one row, where each of ``more`` has the shape of eta."""
+
+
+class OfRow(Protocol):
+    """A pytree of what all rows share, such as a :class:`RowLoss`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def jit(self) -> bool: ...
 
 
 def slopes_at(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array]:
@@ -52,16 +63,22 @@ def each_row(
     function: RowFunction, loss: RowLoss, eta: Array, y: Array, *more: Array, cost: int = 0
 ) -> Any:
     """The results for all rows. ``cost`` is how many numbers a row needs, if more than eta's."""
-    leaves, structure = jax.tree.flatten((loss, eta, y, *more))
-    if namespace(*leaves) is not np:
+    return over_rows(function, loss, off_zero(eta), y, *more, cost=cost)
+
+
+def over_rows(
+    function: RowFunction, loss: OfRow, eta: Array, y: Array, *more: Array, cost: int = 0
+) -> Any:
+    """:func:`each_row` at exactly these etas, for a function that takes no derivative."""
+    constants, structure = jax.tree.flatten(loss)
+    if namespace(eta, y, *more, *constants) is not np:
         return _mapped(function, loss, eta, y, *more)
     cost = cost or math.prod(loss.shape)
     if not loss.jit:
-        constants = leaves[: -2 - len(more)]
-        one_eta, one_y = (loss.shape, np.dtype(float)), (y.shape[1:], y.dtype)
+        one_eta, one_y = (loss.shape, eta.dtype), (y.shape[1:], y.dtype)
         kinds = *map(kind_of, constants), one_eta, one_y, *[one_eta] * len(more)
         if (program := translated(function, structure, kinds)) is not None:
-            return _by_numpy(program, constants, len(loss.shape), cost, y, off_zero(eta), *more)
+            return _by_numpy(program, constants, len(loss.shape), cost, y, eta, *more)
     return _by_launches(function, cost, loss, y, eta, *more)
 
 
@@ -69,37 +86,48 @@ def off_zero(eta: Array) -> Array:
     """Fits start at eta = 0, exactly where autodiff misjudges the slope of forms such as
     ``max(eta, 0) + log1p(exp(-abs(eta)))``. Just beside it, the slope is right."""
     xp = namespace(eta)
-    if xp is np and eta.all():
+    if xp is np and not np.count_nonzero(eta == 0):
         return eta
     return eta + xp.where(eta == 0, tiny(eta), 0.0)
 
 
-def _mapped(function: RowFunction, loss: RowLoss, eta: Array, y: Array, *more: Array) -> Any:
+def _mapped(function: RowFunction, loss: OfRow, eta: Array, y: Array, *more: Array) -> Any:
     mapped, others = functools.partial(function, loss), (-1,) * len(more)
     if eta.ndim > len(loss.shape) + 1:
         mapped = jax.vmap(mapped, (-1, None, *others), -1)
-    return jax.vmap(mapped, (-1, 0, *others), -1)(off_zero(eta), y, *more)
+    return jax.vmap(mapped, (-1, 0, *others), -1)(eta, y, *more)
 
 
 def _by_numpy(
     program: NumpyProgram, constants: list[Array], rank: int, cost: int, y: Array, *etas: Array
 ) -> Any:
     """A few thousand rows at a time, so that the intermediate arrays stay in the cache."""
-    layout = etas[0].shape[rank:]
-    eta, *more = [each[..., None, :] for each in etas] if len(layout) == 1 else etas
-    by_row, constants = [eta, y.T[..., None, :], *more], [*map(shared, constants)]
-    step, results = max(16, CAPACITY // (cost * eta.shape[-2])), []
-    for first in range(0, max(len(y), 1), step):
-        rows = slice(first, first + step)
-        outputs = program(constants + [each[..., rows] for each in by_row])
-        if not first:
-            results = [np.empty(a.shape[:-2] + layout, a.dtype) for a in outputs]
+    layout, fixed = etas[0].shape[rank:], list(map(shared, constants))
+    if len(layout) == 1:
+        etas = tuple([eta[..., None, :] for eta in etas])
+    by_row = [etas[0], y.T[..., None, :], *etas[1:]]
+    step = max(16, CAPACITY // (cost * etas[0].shape[-2]))
+    if len(y) <= step:
+        return program.results.unflatten([_whole(a, layout) for a in program(fixed + by_row)])
+    results: list[Array] = []
+    for rows in runs(0, len(y), step):
+        outputs = program(fixed + [each[..., rows] for each in by_row])
+        results = results or [np.empty(a.shape[:-2] + layout, a.dtype) for a in outputs]
         for whole, part in zip(results, outputs, strict=True):
             whole[..., rows] = part[..., 0, :] if len(layout) == 1 else part
     return program.results.unflatten(results)
 
 
-def _by_launches(function: RowFunction, cost: int, loss: RowLoss, y: Array, *etas: Array) -> Any:
+def _whole(values: Array, layout: tuple[int, ...]) -> Array:
+    """An output with an entry for each row and fit, even if it is the same for all of them."""
+    if len(layout) == 1:
+        values = values[..., 0, :]
+    if values.shape[-len(layout) :] == layout:
+        return values
+    return np.broadcast_to(values, values.shape[: -len(layout)] + layout).copy()
+
+
+def _by_launches(function: RowFunction, cost: int, loss: OfRow, y: Array, *etas: Array) -> Any:
     """Every launch has the same shape, so that no number of rows compiles anything."""
     layout = etas[0].shape[len(loss.shape) :]
     if len(layout) > 1:
@@ -125,7 +153,7 @@ def _by_launches(function: RowFunction, cost: int, loss: RowLoss, y: Array, *eta
     return jax.tree.map(joined, *launched)
 
 
-def _by_blocks(function: RowFunction, loss: RowLoss, count: Array, y: Array, *etas: Array) -> Any:
+def _by_blocks(function: RowFunction, loss: OfRow, count: Array, y: Array, *etas: Array) -> Any:
     """The results for the first ``count`` rows of one compiled launch."""
     block = len(y) // BLOCKS
     take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
@@ -142,5 +170,7 @@ def _by_blocks(function: RowFunction, loss: RowLoss, count: Array, y: Array, *et
             lambda whole, new: put(whole, new, start, new.ndim - 1), results, part(start)
         )
 
-    empty = jax.tree.map(lambda a: jnp.zeros((*a.shape[:-1], len(y))), part.eval_shape(count))
+    empty = jax.tree.map(
+        lambda a: jnp.zeros((*a.shape[:-1], len(y)), a.dtype), part.eval_shape(count)
+    )
     return lax.while_loop(lambda state: state[0] < count, fill, (0 * count, empty))[1]

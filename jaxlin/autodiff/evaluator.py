@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxlin.autodiff import primitives
 from jaxlin.autodiff.jaxprs import CALLS, body_of, literal_value, unchanged_input
 from jaxlin.autodiff.primitives import Rule, Values, rule_for, with_row_axes
 from jaxlin.core.compiled import MAX_PROGRAMS, call
@@ -31,11 +32,16 @@ def evaluate[T](function: Callable[..., T], *args: Any) -> T:
     leaves, structure = jax.tree.flatten(args)
     if namespace(*leaves) is not np:
         return function(*args)
-    program = translated(function, structure, tuple(map(kind_of, leaves)))
+    program = translated(_applied(function), structure, tuple(map(kind_of, leaves)))
     if program is None:
         return call(function, *args)
     outputs = program([shared(leaf) for leaf in leaves])
     return program.results.unflatten([np.array(output[..., 0, 0]) for output in outputs])
+
+
+@functools.cache
+def _applied[T](function: Callable[..., T]) -> Callable[[Any], T]:
+    return lambda args: function(*args)
 
 
 def kind_of(value: Any) -> Kind:
@@ -107,6 +113,8 @@ class NumpyProgram:
         """The slots of an equation's outputs. One that was met before is not computed again."""
         if (k := unchanged_input(eqn, [self._slots[slot] for slot in sources])) is not None:
             return [sources[k]]
+        if eqn.primitive.name == "select_n" and _is_choice_of_floats(eqn):
+            return [self._choice(*sources)]
         rule, key = _rule(eqn), (eqn.primitive, sources, *eqn.params.items())
         if eqn.primitive.multiple_results:
             whole = self._step(key, rule, sources, fold=False)
@@ -114,6 +122,19 @@ class NumpyProgram:
             return [self._step((whole, k), pick, (whole,), fold=False) for k, pick in picks]
         small = math.prod(eqn.outvars[0].aval.shape) <= FOLDED_ELEMENTS
         return [self._step(key, rule, sources, fold=small and rule is not _lacking)]
+
+    def _choice(self, which: int, if_false: int, if_true: int) -> int:
+        """``np.where`` branches, and so takes up to ten times as long as masking the bits does."""
+        zeros = [_is_zero(self._slots[slot]) for slot in (if_false, if_true)]
+        if not any(zeros):
+            rule, cases = primitives.blended, (if_false, if_true)
+        elif zeros[0]:
+            rule, cases = primitives.masked, (if_true,)
+        else:
+            rule, cases = primitives.unmasked, (if_false,)
+        mask = self._step(("mask", which), primitives.bit_mask, (which,), fold=True)
+        sources = mask, *cases
+        return self._step((rule, sources), rule, sources, fold=True)
 
     def _step(self, key: Hashable, rule: Rule, sources: tuple[int, ...], *, fold: bool) -> int:
         if key not in self._known:
@@ -146,15 +167,32 @@ class NumpyProgram:
 def translated(
     function: Callable[..., Any], structure: Any, kinds: tuple[Kind, ...]
 ) -> NumpyProgram | None:
-    """``function`` for flattened arguments of these kinds, or None if NumPy cannot evaluate it."""
+    """``function`` of a pytree and then of arrays, or None if NumPy cannot evaluate it.
+
+    The ``kinds`` are those of the pytree's leaves, and then of the arrays.
+    """
+
+    def flat(*leaves: Any) -> Any:
+        own = structure.num_leaves
+        return function(structure.unflatten(leaves[:own]), *leaves[own:])
+
     with jax.enable_x64(True), jax.core.eval_context(), no_mesh():
-        jaxpr, results = jax.make_jaxpr(
-            lambda *leaves: function(*structure.unflatten(leaves)), return_shape=True
-        )(*(jax.ShapeDtypeStruct(*kind) for kind in kinds))
+        examples = (jax.ShapeDtypeStruct(*kind) for kind in kinds)
+        jaxpr, results = jax.make_jaxpr(flat, return_shape=True)(*examples)
     if any(map(_is_foreign, [*jaxpr.consts, *jaxpr.in_avals])):
         return None
     program = NumpyProgram(jaxpr, jax.tree.structure(results))
     return program if program.is_complete else None
+
+
+def _is_choice_of_floats(eqn: Any) -> bool:
+    kinds = [atom.aval.dtype for atom in eqn.invars]
+    return kinds == [np.bool_, np.float64, np.float64]
+
+
+def _is_zero(constant: Values | None) -> bool:
+    """Whether it is one number, and all its bits are zero."""
+    return constant is not None and constant.shape == () and not constant.view(np.int64)
 
 
 def _is_foreign(value: Any) -> bool:

@@ -51,6 +51,27 @@ def _select(which: Values, *cases: Values) -> Values:
     return np.choose(which, cases, mode="clip")
 
 
+def bit_mask(which: Values) -> Values:
+    """All the bits of a float64 where ``which`` holds, and none elsewhere."""
+    return np.negative(which, dtype=np.int64)
+
+
+def masked(mask: Values, x: Values) -> Values:
+    """``np.where(mask, x, 0.0)``"""
+    return (x.view(np.int64) & mask).view(np.float64)
+
+
+def unmasked(mask: Values, x: Values) -> Values:
+    """``np.where(mask, 0.0, x)``"""
+    return masked(~mask, x)
+
+
+def blended(mask: Values, if_false: Values, if_true: Values) -> Values:
+    """``np.where(mask, if_true, if_false)``"""
+    bits = if_false.view(np.int64)
+    return ((bits ^ if_true.view(np.int64)) & mask ^ bits).view(np.float64)
+
+
 ELEMENTWISE: dict[str, Rule] = {
     "add": np.add,
     "add_any": np.add,

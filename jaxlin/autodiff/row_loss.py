@@ -65,6 +65,12 @@ class RowLoss(Record):
             return jax.value_and_grad(self.source)(eta, self._as_taken(y))
         return self.source(eta, self._as_taken(y))
 
+    def value(self, eta: Array, y: Array) -> Array:
+        """The row's value alone, which for a built-in loss is much less work to trace."""
+        if isinstance(self.source, Loss) and not self.separate:
+            return self.source(eta, self._as_taken(y))
+        return self(eta, y)[0]
+
     def curvature(self, eta: Array, y: Array) -> Array:
         """The row's Hessian in eta: a number, or a square matrix for a vector of etas."""
         if not self.shape:  # for one number, the slope's derivative is half the work to trace
@@ -109,7 +115,7 @@ class RowLoss(Record):
 
     def operations(self, eta: Array, y: Array) -> Any:
         """The jaxpr of the row's value. It takes eta, y and then this record's own leaves."""
-        return jax.make_jaxpr(lambda eta, y, loss: loss(eta, y)[0])(eta, y, self)
+        return jax.make_jaxpr(lambda eta, y, loss: loss.value(eta, y))(eta, y, self)
 
     def is_quadratic(self, y: Array) -> bool:
         """Whether its operations show it to be a polynomial of degree two in eta."""

@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxlin.autodiff.jaxprs import equations, is_defined_in, literal_value, replaced, rewritten
+from jaxlin.core.control import is_traced
 from jaxlin.core.devices import full_precision
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array
@@ -114,6 +115,8 @@ def _without_reverse_rule(eqn: Any) -> Any:
 
 def stand_in(tree: Any) -> Any:
     """A pytree with arbitrary numbers for its tracers, to probe what does not depend on them."""
+    if not is_traced(tree):
+        return tree
     rng = np.random.default_rng(0)
 
     def concrete(leaf: Any) -> Any:

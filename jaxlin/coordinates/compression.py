@@ -8,13 +8,13 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.autodiff.by_row import derivatives_at
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.threads import runs, share
 from jaxlin.core.types import Array
 from jaxlin.data.base import added
+from jaxlin.matrices.triangular import cholesky
 from jaxlin.models.loss import Loss
 from jaxlin.problems.problem import Problem
 from jaxlin.problems.target import Target
@@ -52,11 +52,11 @@ def compressed(problem: Problem, least_pivot: float = LEAST_PIVOT) -> Compressio
     (gram, total), first = _sums(problem, centre, level), 0 if problem.intercept else 1
     kept = first + np.flatnonzero(gram.diagonal()[first:] != 0)  # a constant column has no square
     unit = gram.diagonal()[kept] ** -0.5
-    upper, failed = lapack.dpotrf(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
-    if failed or p + 1 not in kept[1:] or not upper.diagonal().min() ** 2 > least_pivot:
+    found = cholesky(gram[np.ix_(kept, kept)] * np.outer(unit, unit))
+    if found is None or p + 1 not in kept[1:] or not found.least_pivot > least_pivot:
         return None
     factor = np.zeros((len(kept), p + 2))
-    factor[:, kept] = upper / unit
+    factor[:, kept] = found.lower.T / unit
     rows, intercept = factor[1:] if problem.intercept else factor, np.zeros(p + 1)
     if problem.intercept:
         intercept = np.append(-centre, level) - factor[0, 1:] / factor[0, 0]

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxlin.autodiff.corners import required_corners
@@ -76,7 +75,7 @@ class Design(Coordinates):
             return known.replace(parts=Parts(smooth, None))
 
         basis = np.zeros((p, len(found.kept)))
-        basis[found.kept] = scipy.linalg.solve_triangular(found.factor, np.eye(len(found.kept)))
+        basis[found.kept] = np.linalg.inv(found.factor)
         if smooth is not None:
             smooth = SmoothPenalty.on_combinations(
                 smooth.ridge[:p], self._widened(basis), self.shape.rows

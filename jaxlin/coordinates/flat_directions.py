@@ -6,7 +6,6 @@ that direction. A further term that is zero only at the least norm fixes it and 
 """
 
 import numpy as np
-import scipy.linalg
 
 from jaxlin.autodiff.staging import stand_in
 from jaxlin.coordinates.dependent import DependentColumns, unpenalised_by_kinks
@@ -67,7 +66,7 @@ def _unseen_by_penalty(
     shape, rng = problem.shape, np.random.default_rng(0)
     x = rng.normal(size=shape.size)
     hessian = smooth.hessian(x)[: shape.p, : shape.p]
-    typical, basis = abs(hessian.diagonal()).mean(), scipy.linalg.orth(directions, rcond=0)
+    typical, basis = abs(hessian.diagonal()).mean(), np.linalg.qr(directions)[0]
     if not 0 < typical < np.inf:
         return np.zeros((0, 0)), 0.0
     _, sizes, combinations = np.linalg.svd(hessian @ basis, full_matrices=False)

@@ -20,6 +20,10 @@ TINY = 1e-300  # keeps 0/0 at 0; XLA flushes subnormal numbers to zero
 FLOAT32_DIGITS = 23 / 52  # of float64's. Only a caller's own trace is ever in float32.
 
 
+_FLOAT32 = np.dtype(np.float32)
+_CONCRETE = {np.ndarray, np.float64, np.bool_, np.int64, float, int}  # isinstance is slow on these
+
+
 def is_traced(tree: Any) -> bool:
     return namespace(*jax.tree.leaves(tree)) is not np
 
@@ -27,18 +31,18 @@ def is_traced(tree: Any) -> bool:
 def namespace(*arrays: object) -> Any:
     """``jax.numpy`` if any is a tracer, otherwise ``numpy``."""
     for array in arrays:
-        if isinstance(array, Tracer):
+        if type(array) not in _CONCRETE and isinstance(array, Tracer):
             return jnp
     return np
 
 
 def loosened(threshold: float, x: Any) -> float:
     """A threshold chosen for float64, asking for the same share of the digits that ``x`` has."""
-    return threshold**FLOAT32_DIGITS if x.dtype == np.float32 else threshold
+    return threshold**FLOAT32_DIGITS if x.dtype == _FLOAT32 else threshold
 
 
 def tiny(x: Any) -> float:
-    return 1e-30 if x.dtype == np.float32 else TINY
+    return 1e-30 if x.dtype == _FLOAT32 else TINY
 
 
 def while_loop[T](proceed: Callable[[T], Flag | bool], body: Callable[[T], T], state: Any) -> T:

@@ -17,12 +17,20 @@ def logaddexp(a: Array | float, b: Array | float) -> Array:
     Its derivatives need no logarithm, which makes them up to six times quicker than JAX's own.
     """
     first, apart = a > b, jnp.where(jnp.isinf(a) & (a == b), 0.0, a - b)
-    return jnp.where(first, a, b) + jnp.log1p(jnp.exp(jnp.where(first, -apart, apart)))
+    return jnp.where(first, a, b) + _log1p_tail(first, apart)
 
 
+@jax.jit
 def softplus(x: Array) -> Array:
     """``log(1 + exp(x))``"""
-    return logaddexp(0.0, x)
+    positive = x > 0
+    return jnp.where(positive, x, 0.0) + _log1p_tail(positive, x)
+
+
+def _log1p_tail(positive: Array, x: Array) -> Array:
+    """``log1p(exp(-abs(x)))``. A product with the sign has cheaper derivatives than a choice."""
+    sign = 1 - 2 * positive.astype(x.dtype)
+    return jnp.log1p(jnp.exp(sign * x))
 
 
 def log_rising_factorial(a: Array | float, k: Array) -> Array:

@@ -23,9 +23,7 @@ def has_exact_moments(n: int, p: int) -> bool:
     return n <= 2 * SAMPLE_ROWS or n * p <= COMPACT_ELEMENTS
 
 
-def column_moments(
-    X: NDArray[Any], weights: NDArray[Any] | None, execution: Execution, *, exact: bool
-) -> Moments:
+def column_moments(X: NDArray[Any], weights: NDArray[Any] | None, *, exact: bool) -> Moments:
     """The moments of X's columns, estimated from a sample unless ``exact``.
 
     Either way, ``sd`` is zero only for a constant column.
@@ -40,7 +38,7 @@ def column_moments(
         observed = Observed(np.zeros(len(X)), weights, None)
         moments = moments_from_sums(
             moments,
-            lambda scaling: rows_in_memory(X, observed, scaling, execution).sum(
+            lambda scaling: rows_in_memory(X, observed, scaling, Execution.NUMPY).sum(
                 Partial(column_sums)
             ),
         )

@@ -12,12 +12,12 @@ from jaxlin.data.tiled import TiledRows
 from jaxlin.inputs.checks import live_rows
 from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling
-from jaxlin.matrices.dense import ScaledView
+from jaxlin.matrices.in_place import ScaledView
 from jaxlin.matrices.matrix import HostMatrix
 from jaxlin.matrices.sparse_columns import SparseColumns
 from jaxlin.matrices.tiles import Tiles
 
-COPIED_ELEMENTS = 2**23  # NumPy keeps a scaled copy of no more than these
+COPIED_ELEMENTS = 2**20  # NumPy keeps a scaled copy of no more than these
 
 
 class Execution(enum.Enum):

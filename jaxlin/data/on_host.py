@@ -11,13 +11,13 @@ import numpy as np
 from jaxlin.core.threads import runs, share
 from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
-from jaxlin.matrices.dense import ScaledView
+from jaxlin.matrices.in_place import ScaledView
 from jaxlin.matrices.matrix import HostMatrix
 
 # Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
 BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
 ONE_BLOCK = 2**15  # with no more multiplications, sharing out the rows costs more than the kernel
-SCALED_ELEMENTS = 2**17  # a block that is scaled as it is read should stay in L2
+VIEWED_ELEMENTS = 2**20  # a block that is read in place should stay in the cache between products
 
 
 class HostRows(Data):
@@ -76,7 +76,7 @@ class HostRows(Data):
         """The combined results of ``kernel`` for each thread's share of the rows."""
         X, most = self.X, (GRAM_NUMBERS if gram else BLOCK_NUMBERS) // numbers
         if isinstance(X, ScaledView):
-            most = min(most, SCALED_ELEMENTS // (X.width + 1) * (8 if gram else 1))
+            most = min(most, max(VIEWED_ELEMENTS // (X.width + 1), 4 * X.width if gram else 0))
 
         def in_thread(first: int, stop: int) -> Any:
             blocks = runs(first, stop, max(most, 256 if gram else 64))

@@ -104,5 +104,5 @@ class Piece:
         weights = self.observed.weights
         if isinstance(self.X, Sparse):
             return Tally.of(len(self), weights, *self.X.moments(weights))
-        mean, sd, _ = column_moments(self.X, weights, Execution.NUMPY, exact=True)
+        mean, sd, _ = column_moments(self.X, weights, exact=True)
         return Tally.of(len(self), weights, mean, sd)

@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxlin.core.threads import runs
 from jaxlin.core.types import Array
-from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.block import PairGrams, assembled
 from jaxlin.matrices.matrix import Entries, all_entries
 
 GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
+PAIR_ELEMENTS = 2**19
 
 
 class DenseColumns:
@@ -36,10 +37,10 @@ class DenseColumns:
         return self._values[columns]
 
     def matvec(self, theta: Array) -> Array:
-        return _product(theta, self._values)
+        return product(theta, self._values)
 
     def rmatvec(self, slopes: Array) -> Array:
-        return _product(slopes, self._values.T)
+        return product(slopes, self._values.T)
 
     def rmatvec_squares(self, curvatures: Array) -> Array:
         return np.einsum("...n,mn,mn->...m", curvatures, self._values, self._values)
@@ -48,6 +49,8 @@ class DenseColumns:
         if len(curvatures) == 1 and curvatures.min() >= 0:
             Z = self._values if entries is None else self._values[entries.column]
             return _symmetric_gram(Z, np.sqrt(curvatures[0]).astype(dtype, copy=False))
+        if entries is None and len(curvatures) ** 2 > self.width > 1:
+            return self._gram_by_pairs(curvatures, dtype)
         output, column = entries or all_entries(len(curvatures), self.width)
         edges = np.searchsorted(output, np.arange(len(curvatures) + 1))
         upper: Array = np.zeros((len(column), len(column)), dtype)
@@ -60,43 +63,35 @@ class DenseColumns:
                 upper[low:high, low:] += panel[low:high] @ weighted.T
         return np.triu(upper) + np.triu(upper, 1).T
 
-
-class ScaledView:
-    """A :class:`HostMatrix` that centres and scales rows of X only as they are read."""
-
-    def __init__(self, X: Array, scaling: Scaling, rows: Array | None = None) -> None:
-        self._X, self._scaling, self._rows = X, scaling, rows
-        self.width = self.cost = scaling.width
-
-    def __len__(self) -> int:
-        return len(self._X if self._rows is None else self._rows)
-
-    def take(self, rows: Array) -> ScaledView:
-        return ScaledView(self._X, self._scaling, rows if self._rows is None else self._rows[rows])
-
-    def block(self, rows: slice) -> DenseColumns:
-        X = self._X[rows if self._rows is None else self._rows[rows]]
-        design = np.empty((len(X), self.width), order="F" if X.strides[0] < X.strides[1] else "C")
-        own = design[:, : X.shape[1]]
-        np.subtract(X, self._scaling.centre, out=own)
-        own *= self._scaling.inverse_scale
-        design[:, X.shape[1] :] = 1
-        return DenseColumns(design.T)
-
-    def copied(self) -> DenseColumns:
-        """All the rows, column by column. For few columns that halves the time of each product."""
-        values = np.empty((self.width, len(self)))
-        for rows in _panels(len(self), self.width):
-            values[:, rows] = self.block(rows).dense(slice(None))
-        return DenseColumns(values)
+    def _gram_by_pairs(self, curvatures: Array, dtype: Any) -> Array:
+        pairs = curvatures[np.triu_indices(len(curvatures))].astype(dtype, copy=False)
+        return assembled(PairGrams(pair_grams(self._values, pairs)), None)
 
 
-def _product(vectors: Array, matrix: Array) -> Array:
+def pair_grams(columns: Array, weights: Array) -> Array:
+    """The upper triangle of the columns' Gram matrix, for each row of ``weights``, in its type.
+
+    The product of each pair of columns is formed once, however many weightings there are.
+    """
+    width, size = len(columns), len(columns) * (len(columns) + 1) // 2
+    total = np.zeros((len(weights), size), weights.dtype)
+    for rows in runs(0, columns.shape[1], max(256, PAIR_ELEMENTS // size)):
+        panel = columns[:, rows].astype(weights.dtype, order="C")
+        products, first = np.empty((size, panel.shape[1]), weights.dtype), 0
+        for j in range(width):
+            np.multiply(panel[j], panel[j:], out=products[first : first + width - j])
+            first += width - j
+        total += weights[:, rows] @ products.T
+    return total
+
+
+def product(vectors: Array, matrix: Array) -> Array:
     """``vectors @ matrix`` as one product, where ``@`` would make one for each leading index."""
-    if vectors.ndim <= 2:
-        return vectors @ matrix
     leading = vectors.shape[:-1]
-    return (vectors.reshape(math.prod(leading), -1) @ matrix).reshape(*leading, -1)
+    if len(leading) > 1:
+        return product(vectors.reshape(math.prod(leading), -1), matrix).reshape(*leading, -1)
+    # For a small result, @ holds Python's lock. np.dot never does, but copies a strided matrix.
+    return np.dot(vectors, matrix) if matrix.flags.forc else vectors @ matrix
 
 
 def _panels(n: int, size: int) -> list[slice]:

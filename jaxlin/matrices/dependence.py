@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from jaxlin.core.types import Array
+from jaxlin.matrices.triangular import cholesky
 
 # A column whose part outside the span of the others is below this share of its size is there only
 # by rounding. Rounding the data once leaves 1e-16; NIST's hardest regression has 1e-9.
 DEPENDENT = 1e-13
 NEGLIGIBLE = 1e-9  # a smaller part in a dependence is rounding error
+INDEPENDENT = 1e-4  # with no smaller Cholesky pivot, there is no need to search by pivoting
 PANEL_ROWS = 4096
 
 
@@ -48,6 +49,8 @@ class Dependence(NamedTuple):
         theta, shared = self.folded(theta), self.combination.any(axis=1)
         if not shared.any():
             return theta
+        import scipy.linalg  # most fits never need its 0.2 s
+
         columns = np.concatenate([self.kept[shared], self.dropped])
         constraints = np.vstack([np.eye(shared.sum()), self.combination[shared].T])
         constraints *= scale[columns, None]
@@ -92,6 +95,8 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
     The factor is for a total weight of one. With ``ones``, a constant is projected out. The
     ``means`` were subtracted from the columns.
     """
+    import scipy.linalg  # most fits never need its 0.2 s
+
     factor = factor[int(ones) :, int(ones) :]
     if ridge.any() or not len(factor):
         factor = np.vstack([factor, np.diag(ridge)])
@@ -107,6 +112,11 @@ def dependence_in_gram(gram: Array) -> Dependence:
 
     It takes columns that agree to six digits for dependent.
     """
+    factor = cholesky(gram.copy())
+    if factor is not None and factor.least_pivot > INDEPENDENT:
+        return _split(factor.lower.T, np.arange(len(gram)), np.ones(len(gram)))
+    import scipy.linalg  # most fits never need its 0.2 s
+
     r, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
     return _split(np.triu(r[:rank]), pivots - 1, np.ones(len(gram)))
 
@@ -115,7 +125,7 @@ def _split(r: Array, pivots: NDArray[np.intp], size: Array) -> Dependence:
     """The kept and the dropped columns, from a pivoted factor with a row for each that is kept."""
     rank = len(r)
     kept, dropped = pivots[:rank], pivots[rank:]
-    combination = scipy.linalg.solve_triangular(r[:, :rank], r[:, rank:])
+    combination = np.linalg.solve(r[:, :rank], r[:, rank:])
     combination[abs(combination) < NEGLIGIBLE * abs(combination).max(axis=0, initial=0)] = 0
     combination[:, np.linalg.norm(r[:, rank:], axis=0) <= DEPENDENT] = 0
     combination *= size[dropped] / size[kept, None]

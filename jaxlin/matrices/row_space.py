@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
-from scipy.linalg import blas, lapack
 
 from jaxlin.core.control import EPSILON
 from jaxlin.core.types import Array
+from jaxlin.matrices.triangular import Cholesky, cholesky
 
 PANEL_ELEMENTS = 2**20
 # The products of rows square their condition number. Above this reciprocal one, enough digits
@@ -26,19 +25,18 @@ class RowSpace:
     def __init__(self, X: NDArray[Any], rows: NDArray[np.intp], origin: Array, stretch: Array):
         self._X, self._rows, self._origin, self._stretch = X, rows, origin, stretch
         self._basis: Array | None = None
-        products = np.zeros((len(rows), len(rows)), order="F")
-        for _, panel in self._panels():
-            blas.dsyrk(1.0, panel.T, 1.0, products, trans=True, lower=True, overwrite_c=True)
-        norm = 2 * abs(products).sum(axis=0).max()
-        self.coordinates, failed = lapack.dpotrf(products, lower=True, overwrite_a=True)
-        if failed or not lapack.dpocon(self.coordinates, norm, "L")[0] > WELL_CONDITIONED:
+        products = sum(panel @ panel.T for _, panel in self._panels())
+        norm, factor = abs(products).sum(axis=0).max(), cholesky(products)
+        if factor is not None and norm * _inverse_norm(factor) * WELL_CONDITIONED < 1:
+            self._factor, self.coordinates = factor, factor.lower
+        else:
             self._factorise()
 
     def expand(self, reduced: Array) -> Array:
         """``reduced @ Q.T``"""
         if self._basis is not None:
             return reduced @ self._basis.T
-        dual = scipy.linalg.solve_triangular(self.coordinates, reduced.T, lower=True, trans="T").T
+        dual = self._factor.backward(reduced.T).T
         return np.hstack([dual @ panel for _, panel in self._panels()])
 
     def reduce(self, full: Array) -> Array:
@@ -46,10 +44,10 @@ class RowSpace:
         if self._basis is not None:
             return full @ self._basis
         effect = sum(panel @ full[:, columns].T for columns, panel in self._panels())
-        return scipy.linalg.solve_triangular(self.coordinates, effect, lower=True).T
+        return self._factor.forward(effect).T
 
     def _panels(self) -> Iterator[tuple[slice, Array]]:
-        width = max(256, PANEL_ELEMENTS // len(self._rows))
+        width = max(len(self._rows), PANEL_ELEMENTS // len(self._rows))
         for first in range(0, self._X.shape[1], width):
             columns = slice(first, first + width)
             panel = self._X[self._rows, columns].astype(float, copy=False)
@@ -59,6 +57,8 @@ class RowSpace:
 
     def _factorise(self) -> None:
         """Form Q by pivoted QR, which with the largest columns first is accurate in any units."""
+        import scipy.linalg  # most fits never need its 0.2 s
+
         A = np.hstack([panel for _, panel in self._panels()])
         sizes = abs(A).max(axis=0)
         order = np.argsort(-sizes)
@@ -69,3 +69,11 @@ class RowSpace:
         real[0] = True
         self._basis = q[np.ix_(np.argsort(order), real)]
         self.coordinates = r[np.ix_(real, np.argsort(pivots))].T
+
+
+def _inverse_norm(factor: Cholesky) -> float:
+    """About the norm of the matrix's inverse, by a few steps of the power method."""
+    v = np.random.default_rng(0).normal(size=len(factor.lower))
+    for _ in range(3):
+        v = factor.solve(v / np.linalg.norm(v))
+    return float(np.linalg.norm(v))

@@ -5,7 +5,6 @@ much as a dozen passes over it. So a tile is a view that starts on the boundary 
 its first element. What cannot be viewed is copied into tiles, a few megabytes at a time.
 """
 
-import collections
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -26,24 +25,13 @@ COPY_ELEMENTS = 2**19  # a copy that is used only once should still be in the ca
 COMPACT_ELEMENTS = 500_000  # the one tile of a problem small enough to solve in one program
 BLOCK_ELEMENTS = 2**15  # a block stays in L2, and XLA does not split it between threads
 GRAM_ROWS = 256  # with fewer, adding up the blocks' Gram matrices costs more than forming them
-COLUMN_LENGTHS = 3
-ALWAYS_COMPILED = 2**27  # elements, whose copies would take longer than compiling
+
 MAX_GRAM_COLUMNS = 2**14
 
 
 def viewed_rows(p: int) -> int:
     """How many rows of a row-major float64 X fill one tile with no need to copy it."""
     return Tiles(np.empty((0, p)), compact=False).capacity + SLACK
-
-
-_lengths: dict[int, set[int]] = collections.defaultdict(set)
-
-
-def _may_compile(n: int, p: int) -> bool:
-    """A few lengths of column get programs of their own. Copying is cheaper for any more."""
-    if len(_lengths[p]) < COLUMN_LENGTHS or n * p > ALWAYS_COMPILED:
-        _lengths[p].add(n)
-    return n in _lengths[p]
 
 
 class Tile(Record):
@@ -127,8 +115,6 @@ class Tiles:
         viewed = (n - SLACK) // self.unit * self.unit
         if viewed < self.capacity:
             spans = [self._copy(0, viewed, self._by_column)]
-        elif self._by_column and not _may_compile(n, p):
-            return []
         elif self._by_column:
             # XLA reads strips of columns quickly only if it knows their length when compiling.
             spans = [Span(Tile(flat.reshape(p, n), np.int64(shift), n, p), 0, 0, viewed)]

@@ -159,7 +159,7 @@ class SmoothPenalty(Record):
     def added_to(self, hessian: Array, x: Array) -> Array:
         """``hessian`` plus its own at ``x``. A NumPy array is written over."""
         if namespace(hessian, self.ridge, x) is np:
-            np.einsum("ii->i", hessian)[:] += 2 * self.ridge
+            hessian.flat[:: len(hessian) + 1] += 2 * self.ridge
         else:
             hessian = hessian + jnp.diag(2 * self.ridge)
         return hessian if self.others is None else hessian + self.others.hessian(x)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
 from jax.tree_util import Partial
 
 from jaxlin.core.types import Array
@@ -115,6 +114,8 @@ class SourceProblem(Problem):
         return np.linalg.qr(self.source.hosts.stack(own).reshape(-1, width), mode="r")
 
     def rotated(self, centre: Array, scale: Array, basis: Array) -> Self:
+        import scipy.linalg  # most fits never need its 0.2 s
+
         ones = self.shape.width > self.shape.p
         rotation = (
             Scaling(centre, 1 / scale, ones),

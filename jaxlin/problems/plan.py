@@ -21,10 +21,11 @@ from jaxlin.solvers.interior_point import InteriorPoint
 from jaxlin.solvers.newton import Newton, ProximalNewton
 from jaxlin.solvers.sampled_newton import SampledNewton
 
-# What is compiled. A fused pass over a large X takes under half of NumPy's time, and a compiled
-# loss about a third, but each takes a tenth of a second or more to compile.
-NUMPY_ENTRIES = 1_000_000  # of a dense X, times the outputs
-NUMPY_ETAS = 20_000  # rows times outputs
+# What is compiled. XLA's passes over X take half of NumPy's time, and its losses a quarter. But
+# compiling takes over half a second, which one call earns back only on very large data.
+FUSED_WORK = 3e8  # in entries of a dense X
+ETA_WORK = 60  # the loss of one row and output costs NumPy as much as this many entries
+PATH_FITS = 20  # a path evaluates the loss as often as this many fits
 # Up to about this many multiplications in a Hessian, exact Newton on one core beats threads and
 # samples, and a compiled solve is best made one program.
 SMALL_WORK = 2.6e7
@@ -146,9 +147,17 @@ class PathPlan(NamedTuple):
 
 
 def choose(
-    summary: Summary, traits: Traits, penalty: Penalty, named: Solver | None, jit: bool | None
+    summary: Summary,
+    traits: Traits,
+    penalty: Penalty,
+    named: Solver | None,
+    jit: bool | None,
+    fits: int = 1,
 ) -> Plan:
-    """``named`` is the solver that the user asked for, if any, and ``jit`` the option."""
+    """``named`` is the solver that the user asked for, if any, and ``jit`` the option.
+
+    The call will evaluate the loss about as often as this many ``fits`` do.
+    """
     n, shape, entries, sparse, placement = summary
     in_memory, wants_homotopy = placement is Placement.MEMORY, isinstance(named, Homotopy)
     named = None if wants_homotopy else named
@@ -168,7 +177,7 @@ def choose(
         execution = Execution.PROGRAM
     elif takes_batches or not placement.is_on_host:
         execution = Execution.FUSED
-    elif jit is False or (not compiles and entries * shape.rows <= NUMPY_ENTRIES):
+    elif jit is False or (not compiles and entries + ETA_WORK * n * shape.rows <= FUSED_WORK):
         execution = Execution.NUMPY
     elif compiles and in_memory and _is_small(n, shape) and not samples_rows(solver):
         execution = Execution.PROGRAM
@@ -187,7 +196,7 @@ def choose(
         working_sets=working_sets,
         start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
-        jit_loss=n * shape.rows > NUMPY_ETAS if jit is None else jit,
+        jit_loss=compiles_loss(fits * n * shape.rows, jit),
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
         threaded_blas=in_memory and not by_blas and _leaves_blas_alone(n, shape, execution),
@@ -227,10 +236,9 @@ def exact_newton(penalty: Penalty) -> Solver:
     return ProximalNewton() if penalty.nonsmooth.terms else Newton()
 
 
-def pass_execution(summary: Summary, jit: bool | None) -> Execution:
-    """How to run a single pass that computes no loss, such as for the columns' moments."""
-    numpy = jit is False or summary.entries <= NUMPY_ENTRIES
-    return Execution.NUMPY if numpy else Execution.FUSED
+def compiles_loss(etas: int, jit: bool | None) -> bool:
+    """Whether a fit to so many rows times outputs has its loss compiled, if nothing else is."""
+    return ETA_WORK * etas > FUSED_WORK if jit is None else jit
 
 
 def is_automatic(solver: Solver | None) -> bool:

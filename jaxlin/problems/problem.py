@@ -29,7 +29,6 @@ from jaxlin.matrices.sparse_gathered import SparseGathered
 from jaxlin.models.model import Model, Penalty
 from jaxlin.models.terms import Custom, GroupL1
 from jaxlin.objectives.shape import Shape
-from jaxlin.problems import plan
 from jaxlin.problems.plan import Placement, Summary
 from jaxlin.problems.target import Target
 
@@ -118,8 +117,7 @@ class Problem(Record):
     def moments(self, *, exact: bool) -> Moments:
         if self.sparse:
             return Moments(*self.X.moments(self.weights))
-        execution = plan.pass_execution(self.summary, self.jit)
-        return column_moments(self.X, self.weights, execution, exact=exact)
+        return column_moments(self.X, self.weights, exact=exact)
 
     def robust_moments(self) -> Moments:
         """The moments to scale by, with a centre that no wild entry has dragged away."""

@@ -25,9 +25,11 @@ def traits_of(problem: Problem, named: Solver | None, rows: int | None = None) -
     return Traits(quadratic, named is None and has_kinks(problem, rows), target.separate)
 
 
-def planned(problem: Problem, named: Solver | None, traits: Traits) -> tuple[Problem, Plan]:
+def planned(
+    problem: Problem, named: Solver | None, traits: Traits, fits: int = 1
+) -> tuple[Problem, Plan]:
     """The plan, and the problem with its loss set to be evaluated as the plan says."""
-    chosen = plan.choose(problem.summary, traits, problem.penalty, named, problem.jit)
+    chosen = plan.choose(problem.summary, traits, problem.penalty, named, problem.jit, fits)
     require_suited(problem, chosen.solver)
     loss = problem.target.loss.replace(jit=chosen.jit_loss)
     return problem.replace(target=problem.target._replace(loss=loss)), chosen
@@ -42,7 +44,7 @@ def has_kinks(problem: Problem, rows: int | None = None) -> bool:
     y = y.ravel() if problem.target.separate else y
     if rows is not None and len(y) > rows:
         y = np.concatenate([y[sample_index(len(y), rows)], telling_rows(y)])
-    loss = loss.replace(jit=problem.jit is not False and len(y) > plan.NUMPY_ETAS)
+    loss = loss.replace(jit=False)
     if (corners := find_corners(loss, y)) is None or loss.convex:
         return corners is not None
     # A clip that only guards against overflow leaves kinks where the slope is all but zero.

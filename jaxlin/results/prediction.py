@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.autodiff.by_row import over_rows
 from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import RowLoss, row_loss
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.autodiff.users_functions import require_in_range
 from jaxlin.core.arguments import nan_unless
-from jaxlin.core.compiled import call, in_callers_trace
+from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import is_traced, loosened, namespace
 from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
@@ -25,11 +26,8 @@ from jaxlin.inputs.labels import Coding
 from jaxlin.inputs.placeholders import placeholder
 from jaxlin.models.loss import Loss, takes
 from jaxlin.problems.learned import Learned
-from jaxlin.problems.plan import NUMPY_ETAS
 from jaxlin.problems.target import Target
 
-BATCH_SIZES = 64, 2048, 65536  # rows are padded to one of these, so few programs are compiled
-BATCH_ELEMENTS = 2**22
 REACHES = 1, 1, 1, -2, 8, -8, 60, -60, 1e3, -1e3, 1e6  # of a signature's etas; saved files fix them
 
 
@@ -229,18 +227,24 @@ class Response(Record):
     def _batched(self, function: Callable[..., Array], eta: Array, *args: Any) -> NDArray[Any]:
         if isinstance(eta, jax.Array):
             return in_callers_trace(function, eta, *args)
-        width = int(np.prod(self.loss.shape)) * (
-            1 if self.coding is None else len(self.coding.codes)
-        )
-        size = next((size for size in BATCH_SIZES if len(eta) <= 8 * size), BATCH_SIZES[-1])
-        size = max(1, min(size, BATCH_ELEMENTS // width))
-        parts, run = [], call if len(eta) > NUMPY_ETAS else evaluate
-        for first in range(0, max(len(eta), 1), size):
-            rows = eta[first : first + size]
-            padded = np.zeros((size, *eta.shape[1:]))
-            padded[: len(rows)] = rows
-            parts.append(run(function, padded, *args)[: len(rows)])
-        return np.concatenate(parts)
+        classes = 1 if self.coding is None else len(self.coding.codes)
+        shared = _Shared(function, self.loss.shape, args)
+        cost = max(math.prod(self.loss.shape), classes)
+        results = over_rows(_of_row, shared, eta.T, np.empty((len(eta), 0)), cost=cost)
+        return np.moveaxis(results, -1, 0).copy()
+
+
+class _Shared(Record):
+    """A function of rows of etas, and its other arguments."""
+
+    function: Callable[..., Array] = static()
+    shape: tuple[int, ...] = static()
+    args: tuple[Any, ...]
+    jit: bool = static(default=False)
+
+
+def _of_row(shared: _Shared, eta: Array, _: Array) -> Array:
+    return shared.function(eta[None], *shared.args)[0]
 
 
 def _unpickled(fields: dict[str, Any], numbers: list[Array], signature: Array | None) -> Response:
@@ -261,7 +265,7 @@ def _library(eta: Array) -> Any:
 
 def _losses(eta: Array, loss: RowLoss, codes: Array) -> Array:
     """The loss of each label (first axis) for each row."""
-    return jax.vmap(lambda code: jax.vmap(lambda row: loss(row, code)[0])(eta))(codes)
+    return jax.vmap(lambda code: jax.vmap(lambda row: loss.value(row, code))(eta))(codes)
 
 
 def _scores(eta: Array, loss: RowLoss, codes: Array, roles: Array | None) -> Array:

@@ -6,13 +6,13 @@ On small data that is several times quicker than iterating, and it compiles no s
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.coordinates.compression import Compression
 from jaxlin.coordinates.selection import declared_parts
 from jaxlin.core.control import TINY
 from jaxlin.core.status import Status
 from jaxlin.core.types import Array
+from jaxlin.matrices.triangular import cholesky
 from jaxlin.models.terms import L1
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.problem import Problem
@@ -51,18 +51,18 @@ def solve_exactly(
     H = A.T @ A + np.diag(2 * ridge)
     unit = H.diagonal() ** -0.5
     H, b = H * unit * unit[:, None], y @ A * unit
-    factor, failed = lapack.dpotrf(H)
-    if failed or not np.isfinite(unit).all():
+    factor = cholesky(H.copy())
+    if factor is None or not np.isfinite(unit).all():
         return None
     if isinstance(kinks, Kinks):
         kinks = Kinks(kinks.strength * unit)
         w = homotopy(H, b, kinks.strength, lams)
         residual, kink = kinks.times(lams[:, None]).residual(w, w @ H - b), lams * kinks(w)
     else:
-        w = lapack.dpotrs(factor, b)[0][None]
+        w = factor.solve(b)[None]
         residual, kink = w @ H - b, np.zeros(1)
     # One more Newton step shows what rounding, or a tie in the homotopy, has left.
-    error = abs(lapack.dpotrs(factor, residual.T)[0]).max(axis=0)
+    error = abs(factor.solve(residual.T)).max(axis=0)
     optimality = error / (np.maximum(abs(w).max(axis=1), 1e-3 * abs(b).max()) + TINY)
     status = verdict(Evidence(certified=optimality <= min(EXACT, options.tol)))
     if (status != Status.CONVERGED.value).any():

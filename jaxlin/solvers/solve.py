@@ -1,5 +1,6 @@
 """A whole solve: running the loop in stretches, and what happens between them."""
 
+import operator
 import time
 from typing import NamedTuple
 
@@ -138,7 +139,9 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             if not stop.newton.pivot < options.pivot:
                 review = reviewed(solver, objective, review, stop)
     state, newton, history = review.state, review.newton, stretches.history()
-    point, evidence = to_host((state.move.point, state.evidence))
+    point, evidence = state.move.point, state.evidence
+    if objective.traceable:
+        point, evidence = to_host((point, evidence))
     if objective.has_vanished(point):
         evidence, newton = evidence._replace(diverges=True), newton._replace(direction=point.x)
     status, n_iter, value = status_of(evidence), int(state.n_iter), float(objective.total(point))
@@ -173,12 +176,10 @@ class _Stretches:
         limits = loop.Limits(
             options.tol, options.max_iter, self._done + self._length, options.pivot
         )
-        if self._objective.traceable:
-            state = launch(loop.advance, self._solver, self._objective, state, limits)
-            rate = (int(state.n_iter) - self._done) / (time.monotonic() - began + 1e-9)
-            self._length = int(min(max(STRETCH_SECONDS * rate, 1), loop.LOG_ROWS))
-        else:
-            state = loop.advance(self._solver, self._objective, state, limits)
+        run = launch if self._objective.traceable else operator.call
+        state = run(loop.advance, self._solver, self._objective, state, limits)
+        rate = (int(state.n_iter) - self._done) / (time.monotonic() - began + 1e-9)
+        self._length = int(min(max(STRETCH_SECONDS * rate, 1), loop.LOG_ROWS))
         first, self._done = self._done + 1, int(state.n_iter)
         if state.log is not None:
             self._log.append(

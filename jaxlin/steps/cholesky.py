@@ -1,14 +1,14 @@
 """Cholesky's method for a Hessian that may be singular or indefinite."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.scipy.linalg
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.control import loosened, namespace, where, while_loop
 from jaxlin.core.devices import unbatched
 from jaxlin.core.types import Array, Flag, Scalar
+from jaxlin.matrices.triangular import Cholesky, cholesky
 
 # All of these are relative to a Hessian scaled to a unit diagonal.
 SINGULAR = 1e-11  # a smaller pivot is mostly rounding error
@@ -35,7 +35,7 @@ class Solved(NamedTuple):
 class Factor(NamedTuple):
     """The Cholesky factor of a matrix that has been scaled to a unit diagonal, and damped."""
 
-    lower: Array
+    cholesky: Cholesky
     unit: Array
     """What scales the matrix to a unit diagonal. It is zero for coordinates that are held."""
     pivot: Scalar
@@ -49,10 +49,10 @@ class Factor(NamedTuple):
             step, solved = np.zeros(len(rhs)), self._replace(kept=None).solve(rhs[self.kept])
             step[self.kept] = solved.step
             return solved._replace(step=step)
-        if namespace(self.lower) is np:
-            scaled = lapack.dpotrs(self.lower, self.unit * rhs, lower=True)[0]
+        if namespace(self.unit, rhs, self.pivot) is np:
+            scaled = self.cholesky.solve(self.unit * rhs)
         else:
-            scaled = unbatched(_substituted)(self.lower, self.unit * rhs)
+            scaled = unbatched(_substituted)(self.cholesky.lower, self.unit * rhs)
         negligible = loosened(1e-12, rhs) * (rhs @ (self.unit**2 * rhs))
         unanswered = self.damping**2 * (scaled @ scaled) - negligible
         step = self.unit * scaled
@@ -73,33 +73,33 @@ def factorise(matrix: Array, scale: Array, free: Array | None, least: Scalar) ->
         unit, held = unit * free, 1.0 * ~free
     enough = xp.minimum(least, loosened(SINGULAR, scale))
 
-    def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
         _, _, first_pivot, damping = state
         damping = where(damping < 0, 0.0, xp.maximum(least, 30 * damping))
-        lower, pivot = _cholesky(matrix * unit[:, None], unit, held + damping)
-        return lower, pivot, where(damping == 0, pivot, first_pivot), damping
+        factor, pivot = _cholesky(matrix * unit[:, None], unit, held + damping)
+        return factor, pivot, where(damping == 0, pivot, first_pivot), damping
 
-    lower, _, pivot, damping = while_loop(
+    factor, _, pivot, damping = while_loop(
         lambda state: (state[1] < enough) & (state[3] < MAX_DAMPING),
         attempt,
-        (matrix, np.float64(0), np.float64(0), np.float64(-1)),
+        (Cholesky(matrix, []), np.float64(0), np.float64(0), np.float64(-1)),
     )
     indefinite = damping > xp.maximum(least, loosened(INDEFINITE, scale))
-    return Factor(lower, unit, pivot, damping, indefinite)
+    return Factor(factor, unit, pivot, damping, indefinite)
 
 
-def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Array, Array]:
+def _cholesky(rows: Array, unit: Array, added: Array) -> tuple[Cholesky, Scalar]:
     """The factor of ``rows * unit + diag(added)`` and its smallest pivot, or 0 if it fails."""
     xp = namespace(rows)
     rows *= unit[None]
     if xp is np:
-        np.einsum("ii->i", rows)[:] += added
-        lower, failed = lapack.dpotrf(rows.T, lower=True, overwrite_a=True, clean=False)
-        pivot = 0.0 if failed else lower.diagonal().min() ** 2
-    else:
-        lower = unbatched(_lower)(rows + xp.diag(added))
-        pivot = lower.diagonal().min() ** 2
-    return lower, where(pivot > 0, pivot, 0.0)
+        rows.flat[:: len(rows) + 1] += added
+        if (factor := cholesky(rows)) is not None:
+            return factor, factor.least_pivot
+        return Cholesky(rows, [(slice(0, len(rows)), np.nan * rows)]), np.float64(0)
+    lower = unbatched(_lower)(rows + xp.diag(added))
+    pivot = lower.diagonal().min() ** 2
+    return Cholesky(lower, []), where(pivot > 0, pivot, 0.0)
 
 
 def _lower(matrix: Array) -> Array:

@@ -88,7 +88,7 @@ def mehrotra_step(
 
     # Shorten the step while the smooth part bends much more than the model allowed for.
     (primal, dual), moves = room(step, BOUNDARY - 0.1 * (1 - reach) ** 2), step.lines[: model.rows]
-    allowed = ((step.lines[model.rows :] / factor.unit) @ np.tril(factor.lower)) ** 2
+    allowed = ((step.lines[model.rows :] / factor.unit) @ factor.cholesky.lower) ** 2
     for _ in range(40):
         new = point.moved(step, primal, dual)
         found = model.smooth(new.lines)

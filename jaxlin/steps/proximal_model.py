@@ -10,11 +10,11 @@ when the kinks are right, as they are from the start in the last outer iteration
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.control import cond, loosened, namespace, select, where, while_loop
 from jaxlin.core.devices import unbatched
 from jaxlin.core.types import Array, Flag, Scalar
+from jaxlin.matrices.triangular import solution
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.nonsmooth import Nonsmooth
@@ -214,5 +214,4 @@ def _solution(matrix: Array, rhs: Array) -> Array:
     """NaN or infinity if the matrix is singular."""
     if namespace(matrix) is not np:
         return unbatched(namespace(matrix).linalg.solve)(matrix, rhs)
-    *_, solution, failed = lapack.dgesv(matrix, rhs)
-    return np.nan * rhs if failed else solution
+    return solution(matrix, rhs)

@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.types import Array
+from jaxlin.matrices.triangular import solution
 from jaxlin.objectives.base import Objective, Point
 from jaxlin.objectives.kinks import GroupHessian
 from jaxlin.steps.cholesky import DAMPING, Factor, Solved, factorise
@@ -46,8 +46,10 @@ class UpdatedHessian:
         known += [factor.solve(vector).step for vector in self.vectors[len(known) :]]
         inverse = np.array(known)
         core = np.diag(self.signs) + inverse @ self.vectors.T
-        *_, weights, failed = lapack.dgesv(core, self.vectors @ solved.step)
-        return solved if failed else solved._replace(step=solved.step - weights @ inverse)
+        weights = solution(core, self.vectors @ solved.step)
+        if np.isnan(weights).any():
+            return solved
+        return solved._replace(step=solved.step - weights @ inverse)
 
 
 class Secant(Dense):

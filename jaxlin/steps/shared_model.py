@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.linalg import lapack
 
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch, to_host
 from jaxlin.core.control import TINY, namespace, while_loop
 from jaxlin.core.types import Array
+from jaxlin.matrices.triangular import Cholesky, cholesky
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import LinearObjective
@@ -68,7 +68,7 @@ class SharedModel:
         # For a quadratic loss the model is the objective, so the first step can be the answer.
         self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
         self._free = np.zeros(size, bool)
-        self._factor: tuple[Array, Array] | None = None
+        self._factor: tuple[Cholesky, Array] | None = None
 
     def matrix(self, lam: float, stiffness: float = 1.0) -> Array:
         """The Hessian at one strength in float64, with the ridge's."""
@@ -108,14 +108,13 @@ class SharedModel:
             self._free, self._factor = free, self._factorised(lam, free, z[-1])
         if self._factor is None:
             return np.where(self._free.any(), np.inf, residuals)
-        (lower, unit), steps = self._factor, np.zeros_like(residuals)
+        (factor, unit), steps = self._factor, np.zeros_like(residuals)
         scaled = residuals[:, self._free] * unit
         size = abs(scaled).max() + TINY
-        solved, _ = lapack.spotrs(lower, scaled.T / size, lower=True)
-        steps[:, self._free] = solved.T * (size * unit)
+        steps[:, self._free] = factor.solve(scaled.T / size).T * (size * unit)
         return steps
 
-    def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Array, Array] | None:
+    def _factorised(self, lam: float, free: Array, z: Array) -> tuple[Cholesky, Array] | None:
         """Cholesky's factor at a unit diagonal and what scales to that, if float32 resolves it."""
         gram = self._objective.fix_gauge(self._gram, self._objective.gauge_among(free))
         matrix = gram.compress(free, axis=0).compress(free, axis=1)
@@ -131,9 +130,10 @@ class SharedModel:
         matrix *= unit
         matrix *= unit[:, None]
         np.fill_diagonal(matrix, 1)
-        lower, failed = lapack.spotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-        resolved = not failed and lower.diagonal().min() ** 2 > ROUGH_PIVOT
-        return (lower, (self._unit * diagonal) ** -0.5) if resolved else None
+        factor = cholesky(matrix)
+        if factor is None or not factor.least_pivot > ROUGH_PIVOT:
+            return None
+        return factor, (self._unit * diagonal) ** -0.5
 
     def _descend(
         self, lams: Array, stiffness: Array, x: Array, gradient: Array
