@@ -5,6 +5,7 @@ first. Eta has the shape ``(*loss.shape, rows)``, or ``(*loss.shape, fits, rows)
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -105,17 +106,21 @@ def _by_numpy(
     layout, fixed = etas[0].shape[rank:], list(map(shared, constants))
     if len(layout) == 1:
         etas = tuple([eta[..., None, :] for eta in etas])
-    by_row = [etas[0], y.T[..., None, :], *etas[1:]]
-    step = max(16, CAPACITY // (cost * etas[0].shape[-2]))
-    if len(y) <= step:
+    by_row, (fits, n) = [etas[0], y.T[..., None, :], *etas[1:]], etas[0].shape[-2:]
+    if fits * n * cost <= CAPACITY:
         return program.results.unflatten([_whole(a, layout) for a in program(fixed + by_row)])
     results: list[Array] = []
-    for rows in runs(0, len(y), step):
-        outputs = program(fixed + [each[..., rows] for each in by_row])
-        results = results or [np.empty(a.shape[:-2] + layout, a.dtype) for a in outputs]
+    length = min(n, max(16, CAPACITY // cost))  # NumPy is quickest on long rows
+    for some, rows in itertools.product(
+        runs(0, fits, max(1, CAPACITY // (cost * length))), runs(0, n, length)
+    ):
+        outputs = program(
+            fixed + [a[..., some if a.shape[-2] > 1 else slice(1), rows] for a in by_row]
+        )
+        results = results or [np.empty((*a.shape[:-2], fits, n), a.dtype) for a in outputs]
         for whole, part in zip(results, outputs, strict=True):
-            whole[..., rows] = part[..., 0, :] if len(layout) == 1 else part
-    return program.results.unflatten(results)
+            whole[..., some, rows] = part
+    return program.results.unflatten([_whole(a, layout) for a in results])
 
 
 def _whole(values: Array, layout: tuple[int, ...]) -> Array:

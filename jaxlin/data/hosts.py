@@ -23,8 +23,8 @@ class Hosts:
 
     def __init__(self, devices: Iterable[Any] = ()) -> None:
         leaders = {d.process_index: d for d in sorted(devices, key=lambda d: -d.id)}
-        self._processes = sorted(leaders) or [jax.process_index()]
-        if jax.process_index() not in self._processes:
+        self._processes = sorted(leaders) or [0]  # asking JAX would start its backends
+        if leaders and jax.process_index() not in leaders:
             raise ValueError("none of the devices belongs to this process")
         self._leaders = tuple(leaders[k] for k in sorted(leaders))
 
@@ -34,7 +34,7 @@ class Hosts:
     @property
     def index(self) -> int:
         """This process's place among them."""
-        return self._processes.index(jax.process_index())
+        return self._processes.index(jax.process_index()) if self._leaders else 0
 
     def sum(self, tree: Any) -> Any:
         """The float64 sum of every host's ``tree``. It travels padded, so few sizes compile."""

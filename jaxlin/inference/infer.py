@@ -231,10 +231,10 @@ def infer(
 
 def _corrected(found: Information | None, df: float, clusters: int, size: int) -> Information:
     """What each estimate is tested with. The usual test on ``df`` stands unless it misleads."""
-    from scipy.special import stdtr, stdtrit
-
     if found is None:
         return Information(np.ones(size), np.full(size, df), np.zeros(size, bool))
+    from scipy.special import stdtr, stdtrit
+
     own = found.df.clip(max=min(df, clusters - 1) if clusters else df)
     misleads = 2 * stdtr(own, stdtrit(df, 0.025) * np.sqrt(found.shown)) > WORST_SIZE
     misleads &= ~found.blind

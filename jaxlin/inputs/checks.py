@@ -117,6 +117,8 @@ def as_weights(weights: Any, n: int, *, whole: bool = True) -> NDArray[np.float6
 
 def live_rows(weights: NDArray[Any] | None) -> Any:
     """An index for the rows of positive weight: a slice if that is all of them."""
+    if weights is not None and weights.ndim > 1:  # a column for each of several fits
+        weights = weights.any(axis=1)
     return slice(None) if weights is None or weights.all() else np.flatnonzero(weights)
 
 

@@ -24,8 +24,6 @@ class Block(Record):
     row_axis: int = static()
     live: Array | None = None
     """Marks the rows that count, if some may not."""
-    fits: int = static(default=1)
-    """How many Gram matrices ``vmap`` asks for at once, which decides how best to form them."""
 
     @property
     def column_axis(self) -> int:
@@ -65,12 +63,17 @@ class Block(Record):
             pairs = pairs / jnp.where(self.live, 1.0, 2.0)[None]
         X, pairs = self.values.astype(dtype), pairs.astype(dtype)
         columns, width = X if self.row_axis else X.T, X.shape[self.column_axis]
-        if 2 * self.fits * len(pairs) > width > 1:  # products of two columns are the smaller factor
-            columns, (i, j) = lax.optimization_barrier(columns), np.triu_indices(width)
-            return PairGrams(_contract(columns[i] * columns[j], 1, pairs, 1).T)
+        if 2 * len(pairs) > width > 1:  # products of two columns are the smaller factor
+            return PairGrams(self.pair_grams(pairs))
         weighted = lax.optimization_barrier(pairs[:, None] * columns[None])
         product = _contract(weighted.reshape(-1, columns.shape[1]), 1, X, self.row_axis)
         return PairGrams(product.reshape(-1, width, width))
+
+    def pair_grams(self, weights: Array) -> Array:
+        X = self.values.astype(weights.dtype)
+        columns = lax.optimization_barrier(X if self.row_axis else X.T)
+        i, j = np.triu_indices(len(columns))
+        return _contract(columns[i] * columns[j], 1, weights, 1).T
 
 
 class PairGrams(NamedTuple):

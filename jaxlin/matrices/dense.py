@@ -65,24 +65,19 @@ class DenseColumns:
 
     def _gram_by_pairs(self, curvatures: Array, dtype: Any) -> Array:
         pairs = curvatures[np.triu_indices(len(curvatures))].astype(dtype, copy=False)
-        return assembled(PairGrams(pair_grams(self._values, pairs)), None)
+        return assembled(PairGrams(self.pair_grams(pairs)), None)
 
-
-def pair_grams(columns: Array, weights: Array) -> Array:
-    """The upper triangle of the columns' Gram matrix, for each row of ``weights``, in its type.
-
-    The product of each pair of columns is formed once, however many weightings there are.
-    """
-    width, size = len(columns), len(columns) * (len(columns) + 1) // 2
-    total = np.zeros((len(weights), size), weights.dtype)
-    for rows in runs(0, columns.shape[1], max(256, PAIR_ELEMENTS // size)):
-        panel = columns[:, rows].astype(weights.dtype, order="C")
-        products, first = np.empty((size, panel.shape[1]), weights.dtype), 0
-        for j in range(width):
-            np.multiply(panel[j], panel[j:], out=products[first : first + width - j])
-            first += width - j
-        total += weights[:, rows] @ products.T
-    return total
+    def pair_grams(self, weights: Array) -> Array:
+        width, size = self.width, self.width * (self.width + 1) // 2
+        total = np.zeros((len(weights), size), weights.dtype)
+        for rows in runs(0, len(self), max(256, PAIR_ELEMENTS // size)):
+            panel = self._values[:, rows].astype(weights.dtype, order="C")
+            products, first = np.empty((size, panel.shape[1]), weights.dtype), 0
+            for j in range(width):
+                np.multiply(panel[j], panel[j:], out=products[first : first + width - j])
+                first += width - j
+            total += weights[:, rows] @ products.T
+        return total
 
 
 def product(vectors: Array, matrix: Array) -> Array:

@@ -98,6 +98,9 @@ class RawColumns:
         gram *= inverse_scales[:, None]
         return gram
 
+    def pair_grams(self, weights: Array) -> Array:
+        return DenseColumns(self.dense(slice(None))).pair_grams(weights)
+
     @property
     def _inverse_scales(self) -> Array:
         return np.append(self._scaling.inverse_scale, np.ones(self.width - self._X.shape[1]))

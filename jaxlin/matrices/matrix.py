@@ -37,6 +37,12 @@ class Matrix(Protocol):
         None all of them. Results add up over blocks, and ``assembled`` turns them into the matrix.
         """
 
+    def pair_grams(self, weights: Array) -> Array:
+        """The upper triangle of ``X.T @ diag(w) @ X`` for each row of ``weights``, in its type.
+
+        The product of each pair of columns is formed once, however many weightings there are.
+        """
+
 
 class HostMatrix(Protocol):
     """A whole design that NumPy or SciPy multiplies by, one block of rows at a time."""
@@ -58,7 +64,7 @@ class HostMatrix(Protocol):
 class HostBlock(Matrix, HostMatrix, Protocol):
     """Rows on the host that are ready to be multiplied by."""
 
-    def dense(self, columns: Array) -> Array:
+    def dense(self, columns: Array | slice) -> Array:
         """Some columns, as an array of shape (columns, rows)."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlin.core.types import Array
 from jaxlin.inputs.sparse import PRODUCT_COST, Sparse
 from jaxlin.matrices.block import Scaling
+from jaxlin.matrices.dense import DenseColumns
 from jaxlin.matrices.matrix import Entries, all_entries
 
 FAR = 30  # a column with a mean of so many standard deviations is almost full, so is stored whole
@@ -47,7 +48,7 @@ class SparseColumns:
     def take(self, rows: Array) -> SparseColumns:
         return SparseColumns(Sparse(self._stored.csr[rows]), self._shift)
 
-    def dense(self, columns: Array) -> Array:
+    def dense(self, columns: Array | slice) -> Array:
         return self._stored.csr[:, columns].T.toarray() - self._shift[columns, None]
 
     def matvec(self, theta: Array) -> Array:
@@ -65,6 +66,9 @@ class SparseColumns:
         squares = _rmatvec(stored.holding(stored.csr.data**2), curvatures)
         shifted = np.multiply.outer(curvatures.sum(axis=-1), shift)
         return squares - shift * (2 * _rmatvec(stored, curvatures) - shifted)
+
+    def pair_grams(self, weights: Array) -> Array:
+        return DenseColumns(self.dense(slice(None))).pair_grams(weights)
 
     def gram(self, curvatures: Array, entries: Entries | None, dtype: Any) -> Array:
         """``(S - a)' C (T - b)`` is ``S' C T`` less a correction of rank two."""

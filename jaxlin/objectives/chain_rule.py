@@ -74,6 +74,42 @@ class Hessian(Record):
         return design.gram(curvature, self.entries, self.dtype)
 
 
+class ManyWeightings(Record):
+    """The kernel for the gradients and Hessians of several fits, each with weights of its own."""
+
+    loss: RowLoss
+    theta: Array
+    """With an axis of fits, which may have length 1."""
+    fits: Array
+    """Which columns of the weights they have."""
+    dtype: Any = static()
+    """Of the Hessians, each as the upper triangles of :class:`PairGrams`. None leaves them out."""
+
+    def __call__(self, batch: Batch) -> tuple[Array, Array | None]:
+        eta, (y, weights, _) = etas(self.theta, batch), batch.observed
+        assert weights is not None
+        weights = weights.T[self.fits].astype(float).T
+        batch = batch._replace(observed=batch.observed._replace(weights=weights))
+        if self.dtype is None:
+            return batch.design.rmatvec(batch.weigh(each_row(_slope, self.loss, eta, y))), None
+        outputs = math.prod(self.loss.shape)
+        slope, curvature = each_row(
+            _slope_and_curvature, self.loss, eta, y, cost=outputs**2 // 4 + 1
+        )
+        pairs = curvature[np.triu_indices(outputs)] if self.loss.shape else curvature[None]
+        pairs = batch.weigh(pairs).astype(self.dtype)
+        grams = batch.design.pair_grams(pairs.reshape(-1, len(y)))
+        return batch.design.rmatvec(batch.weigh(slope)), grams.reshape(*pairs.shape[:2], -1)
+
+
+def _slope(loss: RowLoss, eta: Array, y: Array) -> Array:
+    return loss(eta, y)[1]
+
+
+def _slope_and_curvature(loss: RowLoss, eta: Array, y: Array) -> tuple[Array, Array]:
+    return _slope(loss, eta, y), loss.curvature(eta, y)
+
+
 def hessian_times(loss: RowLoss, theta: Array, direction: Array, batch: Batch) -> Array:
     """``X.T @ (weights * curvature * (X @ direction))``, which never forms the Hessian."""
     move = batch.design.matvec(direction)

@@ -28,8 +28,9 @@ class Groups(NamedTuple):
         """The sum over each parameter's group."""
         if namespace(values) is not np:
             return jax.ops.segment_sum(values, self.number, len(values))[self.number]
-        if values.ndim > 1:
-            return np.array([self.sums(row) for row in values])
+        if values.ndim > 1:  # each row's groups get numbers of their own
+            number = self.number + values.shape[1] * np.arange(len(values))[:, None]
+            return np.bincount(number.ravel(), values.ravel())[number]
         return np.bincount(self.number, values)[self.number]
 
     def norms(self, x: Array) -> Array:
@@ -58,8 +59,9 @@ class GroupHessian(NamedTuple):
 
     def matrix(self, dtype: Any = float) -> Array:
         xp, number, radial = namespace(self.radial), self.groups.number, self.radial.astype(dtype)
-        together = number[:, None] == number[None]
-        return xp.diag(self.diagonal.astype(dtype)) - together * xp.outer(radial, radial)
+        together, identity = number[:, None] == number[None], xp.eye(len(number), dtype=dtype)
+        outer = radial[..., None] * radial[..., None, :]
+        return identity * self.diagonal.astype(dtype)[..., None] - together * outer
 
 
 class Face(NamedTuple):
@@ -114,7 +116,7 @@ class Kinks(Nonsmooth):
             return change
         squares = groups.stretch**2 * (new - old) * (new + old)
         norms = groups.norms(new) + groups.norms(old)
-        return change + squares / (norms + (norms == 0)) @ groups.strength
+        return change + (squares / (norms + (norms == 0)) * groups.strength).sum(axis=-1)
 
     def metric(self, scale: Array) -> Array:
         if (groups := self.groups) is None:

@@ -203,8 +203,7 @@ def choose(
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None
-            and jit is not False
-            and not (kinks or sparse or traits.separate)
+            and not (kinks or sparse or traits.separate or penalty.nonsmooth.has(Custom))
             and shape.p > 0
             and shape.size <= BATCHED_PARAMETERS
         ),
