@@ -8,7 +8,7 @@ from jaxlin.problems.plan import Plan
 from jaxlin.problems.problem import Problem
 from jaxlin.routes.one_target import Fitted
 from jaxlin.routes.working_sets import assessed, empty_fit, solve_on_working_sets
-from jaxlin.solvers.many_strengths import Method, Sharing
+from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solve import Options, Solution
 
 LINEAR_MARGIN = 0.2  # a step from an old Hessian does not square the error as Newton's does
@@ -30,7 +30,7 @@ def fit_on_working_sets(problem: Problem, plan: Plan, options: Options) -> Fitte
         x, kkt_ratio = found.solutions.x, selection.kinks.kkt_ratio(found.gradients[0])
         if not (options.history or solver.finds_kinks):  # a Hessian then serves several steps
             tighter = options._replace(tol=LINEAR_MARGIN * options.tol)
-            method = Method(solver, tighter, Sharing.NUMPY)
+            method = Method(solver, tighter, shares_hessian=True)
     else:  # from where the empty model diverged to, the divergence could not be seen again
         x, kkt_ratio = np.zeros((1, selection.shape.size)), None
     found = solve_on_working_sets(selection, np.ones(1), x, kkt_ratio, method)

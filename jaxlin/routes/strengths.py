@@ -24,7 +24,7 @@ from jaxlin.routes.selected_fit import as_fitted
 from jaxlin.routes.windows import windows, windows_at_once
 from jaxlin.routes.working_sets import WorkingSetFit, empty_fit
 from jaxlin.solvers.base import Solver
-from jaxlin.solvers.many_strengths import Method, Sharing
+from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Request
 
@@ -114,10 +114,7 @@ class Strengths:
         options = self._request.options(self.solver)
         if request.tol is None:
             options = options._replace(tol=self._path_plan.tol)
-        sharing = Sharing.COMPILED if problem.jit else Sharing.NUMPY
-        if self.solver.finds_kinks:
-            sharing = Sharing.NONE
-        self._method = Method(self.solver, options, sharing, problem.map)
+        self._method = Method(self.solver, options, not self.solver.finds_kinks, problem.map)
         if self.solver.finds_kinks and needs_convex_models(problem):
             # Each strength is fitted alone. The grid and the start need only a rough empty model.
             self._path_plan = self._path_plan._replace(in_windows=False)

@@ -11,18 +11,19 @@ from jaxlin.objectives.kinks import Kinks
 from jaxlin.problems.plan import needs_no_working_set
 from jaxlin.solvers import starts
 from jaxlin.solvers.interior_point import InteriorPoint
-from jaxlin.solvers.many_strengths import Method, Sharing, solve_strengths
+from jaxlin.solvers.many_strengths import Method, solve_strengths
 from jaxlin.solvers.newton import ProximalNewton
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import History, Options, Solution
 from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.proximal_model import SLACK
-from jaxlin.steps.shared_model import SIZES, padded_size
 
 CANDIDATE = 0.99  # a parameter whose KKT ratio is above this joins the set; at 1 it would move
 RESERVE = 0.8  # and one above this does if there is room to spare
 ROUGH_TOL = 300  # for a set that is likely to lack parameters: 3% of the objective
 UNSETTLED = 0.2  # a lone fit with so many newcomers for each parameter will have more to come
+FIRST_SIZE = 256  # a set may grow to this at once, and otherwise to twice its size
+SPARE = 32  # places that any set has for reserves
 MOST = 0.7  # a set with this share of the parameters takes them all, and needs no more checks
 
 
@@ -90,8 +91,7 @@ def solve_on_working_sets(
         support = found.x[todo].any(axis=0)
         if kinked:
             support |= chosen
-        lone = len(lams) == 1 and method.sharing is not Sharing.COMPILED
-        chosen, lacking = _choose(selection, support, kkt_ratio, lone=lone)
+        chosen, lacking = _choose(selection, support, kkt_ratio, lone=len(lams) == 1)
         entries, objective = selection.restrict(chosen)
         lacking = lacking and not kinked
         wanted = options._replace(tol=max(options.tol, ROUGH_TOL)) if lacking else options
@@ -135,12 +135,10 @@ def _choose(
         return selection.present, False
     chosen, size = selection.needed(support), selection.present.sum()
     count, others = int(chosen.sum()), np.flatnonzero((kkt_ratio > RESERVE) & ~chosen)
-    wanted = min(int((kkt_ratio[others] > CANDIDATE).sum()), max(count, SIZES[1] - count))
+    wanted = min(int((kkt_ratio[others] > CANDIDATE).sum()), max(count, FIRST_SIZE - count))
     if count + wanted > MOST * size:
         return selection.present, False
-    room = wanted + count // (32 if lone else 8) + SIZES[0] // 2
-    if not lone:
-        room = min(room, padded_size(count + wanted) - count)
+    room = wanted + count // (32 if lone else 8) + SPARE
     if room < len(others):
         ranked = -np.partition(-kkt_ratio[others], room)
         taken = kkt_ratio[others] > ranked[room]  # a group has one ratio, so none is cut in two

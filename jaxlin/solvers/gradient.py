@@ -28,7 +28,7 @@ class _Momentum(NamedTuple):
     """What Nesterov's method remembers."""
 
     velocity: Array
-    age: Array
+    age: Scalar
     """The iterations since it was last restarted."""
 
 
@@ -56,13 +56,13 @@ class GradientDescent(Solver):
         return not self.precondition
 
     def init(self, objective: Objective, x: Array) -> tuple[Array, Any]:
-        return x, _Momentum(namespace(x).zeros_like(x), np.ones(1)) if self.accelerated else ()
+        return x, _Momentum(namespace(x).zeros_like(x), np.float64(1)) if self.accelerated else ()
 
     def step(self, objective: Objective, last: Move) -> Move:
         if not self.accelerated:
             return Move(*self._descend(objective, last.point, last.size))
         ahead = objective.evaluate(objective.feasible(last.point.x + last.memory.velocity))
-        ahead, age = select(ahead.finite, (ahead, last.memory.age), (last.point, np.zeros(1)))
+        ahead, age = select(ahead.finite, (ahead, last.memory.age), (last.point, np.float64(0)))
         point, size, moved = self._descend(objective, ahead, last.size)
         move = point.x - last.point.x
         share, age = momentum(age, point.x - ahead.x, move)

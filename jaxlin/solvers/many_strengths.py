@@ -3,7 +3,6 @@
 A strength that this does not suit is finished by exact Newton steps.
 """
 
-import enum
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -28,21 +27,13 @@ LOOSEST = 0.1  # beyond this, the last Newton step is too long to be taken unche
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
 
 
-class Sharing(enum.Enum):
-    """Whether strengths share a Hessian, and where their products with it run."""
-
-    NONE = enum.auto()
-    NUMPY = enum.auto()
-    COMPILED = enum.auto()
-
-
 class Method(NamedTuple):
     """How the strengths of a window are solved."""
 
     solver: Solver
     """For the strengths that are solved alone."""
     options: Options
-    sharing: Sharing = Sharing.NONE
+    shares_hessian: bool = False
     map: Callable[..., Iterable[Any]] = map
     """Runs the strengths that are solved alone, which may still share passes over the rows."""
 
@@ -60,8 +51,8 @@ def solve_strengths(
         found.objective[:], found.optimality[:] = objective.loss_and_gradient(x)[0], 0
         found.status[:] = verdict(Evidence(certified=True, finite=np.isfinite(found.objective)))
         return found
-    if method.sharing is not Sharing.NONE and objective.dense:
-        window = _Window(objective, lams, found.x, options.tol, method.sharing)
+    if method.shares_hessian and objective.dense:
+        window = _Window(objective, lams, found.x, options.tol)
         batched_newton(window, found, window.finite, options.tol, options.max_iter)
 
     def solve_alone(k: int) -> Solution:
@@ -84,12 +75,9 @@ class _Window(Fits):
 
     max_steps = 25
 
-    def __init__(
-        self, objective: LinearObjective, lams: Array, x: Array, tol: float, sharing: Sharing
-    ) -> None:
+    def __init__(self, objective: LinearObjective, lams: Array, x: Array, tol: float) -> None:
         assert objective.smooth is not None and objective.nonsmooth is not None
         self._objective, self._lams, self._tol = objective, lams, tol
-        self._compiled = sharing is Sharing.COMPILED
         self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
         self.least_left = 0.2 if PRECISE <= tol <= ROUGH else 1.0
         if tol > ROUGH:
@@ -105,9 +93,7 @@ class _Window(Fits):
 
     def propose(self, todo: Array, x: Array) -> Proposals:
         if self._model is None:
-            self._model = SharedModel(
-                self._objective, x[len(x) // 2], self._tol, compiled=self._compiled
-            )
+            self._model = SharedModel(self._objective, x[len(x) // 2], self._tol)
             self._age, self._stiffness[:] = 0, 1
         lams, self._age = self._lams[todo], self._age + 1
         ridge_slopes = 2 * lams[:, None] * self._ridge * x

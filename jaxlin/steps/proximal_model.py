@@ -107,7 +107,7 @@ def _gradient_steps(model: _Model, metric: Array, start: Iterate, steps: Scalar)
 
     def is_unfinished(state: tuple[Descent, Scalar]) -> Flag:
         descent, left = state
-        return (left > 0) & (descent.residual[0] > 0)
+        return (left > 0) & (descent.residual > 0)
 
     def step(state: tuple[Descent, Scalar]) -> tuple[Descent, Scalar]:
         descent, left = state

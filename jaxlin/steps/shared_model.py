@@ -2,33 +2,24 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxlin.core.buffers import aligned
-from jaxlin.core.compiled import launch, to_host
-from jaxlin.core.control import TINY, namespace, while_loop
+from jaxlin.core.control import TINY
 from jaxlin.core.types import Array
 from jaxlin.matrices.triangular import Cholesky, cholesky
 from jaxlin.objectives.base import Point
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.objectives.linear import LinearObjective
-from jaxlin.objectives.nonsmooth import Nonsmooth
 from jaxlin.steps.cholesky import DAMPING, ROUGH_PIVOT
 from jaxlin.steps.curvature import Dense
 from jaxlin.steps.fista import Descent, Iterate, fista_step
 from jaxlin.steps.newton_step import newton_step
 
-# Working sets are padded to one of these sizes, each of which takes about 0.2 s to compile.
-SIZES = 64, 256, 512, 768, 1152, 1728, 2592, 4096
 STRENGTHS_A_PRODUCT = 8  # a product with this many vectors takes twice as long as with one
-MAX_STEPS = 1000  # by then a factorisation for each strength would have been as quick
-HOST_STEPS = 200  # the same for steps that run in NumPy
+MAX_STEPS = 400  # by then a factorisation for each strength would have been as quick
 ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
-
-
-def padded_size(size: int) -> int:
-    return next((padded for padded in SIZES if size <= padded), size)
+LEAST_SHARE = 1e-4  # of the weight, for a strength that is already far nearer than the others
+ROUNDING = 1e-12  # a relative move that is not worth resolving
 
 
 class Steps(NamedTuple):
@@ -42,19 +33,11 @@ class Steps(NamedTuple):
     complete: Array
 
 
-class _Model(NamedTuple):
-    """The parts of the quadratic model that all strengths share."""
-
-    matrix: Array
-    ridge: Array
-    kinks: Nonsmooth
-
-
 class SharedModel:
     """The Hessian of the loss at one point, standing in for that at points nearby."""
 
-    def __init__(self, objective: LinearObjective, x: Array, tol: float, *, compiled: bool) -> None:
-        self._objective, self._compiled, size = objective, compiled, len(x)
+    def __init__(self, objective: LinearObjective, x: Array, tol: float) -> None:
+        self._objective, size = objective, len(x)
         assert objective.smooth is not None and objective.nonsmooth is not None
         self._ridge, self._kinks = objective.smooth.ridge, objective.nonsmooth
         self._unit = objective.mean_weight  # keeps the Hessian within float32's range
@@ -62,9 +45,7 @@ class SharedModel:
         self._gram = hessian.astype(np.float32, copy=False)
         diagonal = abs(self._gram.diagonal()).astype(float)
         self._diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
-        self._model = _Model(self._gram, self._ridge, self._kinks)
-        if compiled:
-            self._model = jax.tree.map(lambda a: _padded(a, padded_size(size)), self._model)
+
         # For a quadratic loss the model is the objective, so the first step can be the answer.
         self._accuracy = np.clip(tol, 1e-5, ACCURACY) if objective.quadratic else ACCURACY
         self._free = np.zeros(size, bool)
@@ -137,63 +118,29 @@ class SharedModel:
 
     def _descend(
         self, lams: Array, stiffness: Array, x: Array, gradient: Array
-    ) -> tuple[Array, ...]:
-        """The ends, the model's gradients there, and whether FISTA had finished."""
-        (count, size), stiffness = x.shape, self._unit * stiffness
-        scales = np.outer(stiffness, self._diagonal) + np.outer(2 * lams, self._ridge)
-        reach = abs(gradient / scales).max(axis=1) + abs(x).max(axis=1) + TINY
-        numbers = np.array([lams, stiffness, reach, np.full(count, self._accuracy)]).T
-        vectors = np.zeros((count, 3, len(self._model.ridge)))
-        vectors[:, 0, :size], vectors[:, 1, :size], vectors[:, 2, size:] = x, gradient, 1
-        vectors[:, 2, :size] = self._kinks.metric(scales)
-        if not self._compiled:
-            z, slope, complete = _fista(self._model, numbers, vectors, HOST_STEPS)
-        else:
-            padded = np.arange(count + -count % STRENGTHS_A_PRODUCT).clip(max=count - 1)
-            groups = padded.reshape(-1, STRENGTHS_A_PRODUCT)
-            ends = to_host(
-                [launch(_fista, self._model, numbers[g], vectors[g], MAX_STEPS) for g in groups]
-            )
-            z, slope, complete = map(np.concatenate, zip(*ends, strict=True))
-        return z[:count, :size], slope[:count, :size], complete[:count]
+    ) -> tuple[Array, Array, bool]:
+        """FISTA's ends, the model's gradients there, and whether it had finished.
 
-
-def _padded(values: Array, size: int) -> Array:
-    padded = aligned((size,) * values.ndim, values.dtype)
-    padded[len(values) :], padded[..., len(values) :] = 0, 0
-    padded[tuple(map(slice, values.shape))] = values
-    return padded
-
-
-def _fista(model: _Model, numbers: Array, vectors: Array, most: int) -> tuple[Array, Array, Array]:
-    """Run FISTA for several strengths in step, from a row of ``numbers`` and ``vectors`` each.
-
-    The iterates are float64. Only their moves are rounded, for the product.
-    """
-    xp, count = namespace(vectors), len(numbers)
-
-    def step(numbers: Array, metric: Array, state: Descent) -> Descent:
-        lam, stiffness, reach = (numbers[..., k, None] for k in range(3))
+        The iterates are float64. Only their moves are rounded, for the product.
+        """
+        lams, stiffness = lams[:, None], self._unit * stiffness[:, None]
+        metric = self._kinks.metric(stiffness * self._diagonal + 2 * lams * self._ridge)
+        first = self._kinks.times(lams).prox(x - gradient / metric, 1 / metric) - x
+        # The strengths are stepped as one problem, weighted so that each has as far to go.
+        distances = np.vecdot(metric, first**2 + (ROUNDING * x) ** 2)[:, None]
+        weights = 1 / (distances + LEAST_SHARE * distances.max() + TINY**0.5)
+        reach = abs(first).max() + ROUNDING * abs(x).max() + TINY
+        stiffness, ridge = weights * stiffness * reach, 2 * weights * lams * self._ridge
+        has_ridge = self._ridge.any()
 
         def times(v: Array) -> Array:
-            product = (v * (1 / reach)).astype(np.float32) @ model.matrix
-            return stiffness * reach * product.astype(float) + 2 * lam * model.ridge * v
+            product = stiffness * np.dot(self._gram, (v.T / reach).astype(np.float32)).T
+            return product + ridge * v if has_ridge else product
 
-        return fista_step(times, metric, model.kinks.times(lam), state)
-
-    def iterate(state: tuple[Descent, Array, Array]) -> tuple[Descent, Array, Array]:
-        descent, target, steps = state
-        descent = (step if xp is np else jax.vmap(step))(numbers, vectors[:, 2], descent)
-        first = numbers[:, 3:] ** 2 * descent.residual
-        return descent, xp.where(target == np.inf, first, target), steps + 1
-
-    def unfinished(descent: Descent, target: Array) -> Array:
-        return (descent.residual > target) | (descent.residual == np.inf)
-
-    start, far = Iterate(vectors[:, 0], vectors[:, 1]), np.full((count, 1), np.inf)
-    descent, target, _ = while_loop(
-        lambda state: unfinished(*state[:2]).any() & (state[2] < most),
-        iterate,
-        (Descent.at(start), far, np.int64(0)),
-    )
-    return *descent.current, ~unfinished(descent, target)[:, 0]
+        metric, kinks = weights * metric, self._kinks.times(weights * lams)
+        descent, target = Descent.at(Iterate(x, weights * gradient)), self._accuracy**2 * len(x)
+        for _ in range(MAX_STEPS):
+            descent = fista_step(times, metric, kinks, descent)
+            if not descent.residual > target:
+                break
+        return descent.current.z, descent.current.slope / weights, descent.residual <= target
