@@ -1,6 +1,7 @@
-"""Time jaxlin against its peers: ``python -m benchmarks [WORKLOAD ...]``. Linux only."""
+"""Time jaxlin against its peers: ``python -m benchmarks [NAME ...]``. Linux only."""
 
 import argparse
+import importlib
 import json
 import math
 import os
@@ -17,10 +18,11 @@ import scipy.sparse
 
 from benchmarks import report
 from benchmarks.worker import ACCURACY, HOPELESS
-from benchmarks.workloads import HEADLINE, SPARSE, WORKLOADS
+from benchmarks.workloads import MAIN, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-MAIN = HEADLINE | SPARSE | {key: WORKLOADS[key] for key in ("B1", "Q1", "S1", "S2")}
+SURVEYS = "corners", "growth", "passes", "reliability", "accelerator"
+FIRST_CALLS = 5  # fresh processes
 THREADS = sorted({1, os.cpu_count() or 1}, reverse=True)
 PROCESS_REPEATS, PROCESS_SECONDS = 7, 8
 
@@ -75,7 +77,7 @@ def measure(python: str, threads: int | None, key: str, name: str, folder: str, 
             arguments = "-Wignore", "-c", WHOLE_PROCESS, folder, name, str(result["tol"])
             subprocess.run([python, *arguments], check=True, **options)
             times.append(time.perf_counter() - start)
-        result["warm"] = float(np.median(times))
+        result["first"] = result["warm"] = float(np.median(times))
     return result
 
 
@@ -97,10 +99,8 @@ def best_objectives(results: list[dict]) -> np.ndarray:
     return np.nanmin(found, axis=0) if found else np.array([math.inf])
 
 
-def race(
-    key: str, ours: dict[str, str], homes: dict[str, str | None], earlier: list[dict] | None
-) -> list[dict]:
-    """``ours`` maps each JAX version to a Python, and ``homes`` does so for each peer's module."""
+def race(key: str, homes: dict[str, str | None], earlier: list[dict] | None) -> list[dict]:
+    """jaxlin's result, and then its peers'. ``homes`` has a Python for each peer's module."""
     work, results = WORKLOADS[key], []
     winner = report.sides(earlier)[1] if earlier else None
     with tempfile.TemporaryDirectory() as folder:
@@ -110,9 +110,12 @@ def race(
             return measure(python, threads, key, name, folder, rival, tol)
 
         save(key, Path(folder))
-        for jax, python in ours.items():
-            result = run(python, None, "jaxlin", math.inf, 1)
-            results.append(result | {"name": f"jaxlin (jax {jax})", "ours": True})
+        results.append(ours := run(sys.executable, None, "jaxlin", math.inf, 1))
+        if ours["outcome"] == "ok" and not work.whole_process:
+            more = (
+                run(sys.executable, None, "jaxlin", math.inf, 0) for _ in range(FIRST_CALLS - 1)
+            )
+            ours["first"] = float(np.median([ours["first"], *(each["first"] for each in more)]))
         rival = math.inf
         for name, peer in work.contenders.items():
             unfit = work.whole_process and peer.module == "R"  # its data loading is not comparable
@@ -143,12 +146,16 @@ def race(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"'all', or any of: {' '.join(WORKLOADS)}")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        help=f"'all', a survey ({', '.join(SURVEYS)}), or any of: {' '.join(WORKLOADS)}",
+    )
     parser.add_argument(
         "--python",
         action="append",
         default=[],
-        help="another interpreter: jaxlin runs in it if it has JAX, as do peers missing here",
+        help="another interpreter, for the peers that are missing in this one",
     )
     parser.add_argument("--json", type=Path, help="add the results to this file")
     parser.add_argument(
@@ -157,12 +164,14 @@ def main() -> None:
     parser.add_argument("--peer", action="append", help="run only the peers named so")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups into this image")
     args = parser.parse_args()
-    keys = list(WORKLOADS) if args.workloads == ["all"] else args.workloads or list(MAIN)
+    if args.names and args.names[0] in SURVEYS:
+        importlib.import_module(f"benchmarks.{args.names[0]}").main(*args.names[1:])
+        return
+    keys = list(WORKLOADS) if args.names == ["all"] else args.names or MAIN
     if unknown := set(keys) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
 
     pythons = [sys.executable, *args.python]
-    ours = {jax: python for python in pythons if (jax := version(python, "jax"))}
     homes = {}
     for module in {peer.module for key in keys for peer in WORKLOADS[key].contenders.values()}:
         homes[module] = next((p for p in pythons if version(p, module) is not None), None)
@@ -170,7 +179,7 @@ def main() -> None:
     for key in keys:
         if args.peer:
             WORKLOADS[key] = replace(WORKLOADS[key], peers=tuple(args.peer))
-        results[key] = race(key, ours, homes, results.get(key) if args.rematch else None)
+        results[key] = race(key, homes, results.get(key) if args.rematch else None)
         print(report.details(key, results[key]), flush=True)
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))

@@ -1,9 +1,8 @@
 """Each call on an X that lies on an accelerator, beside the same X on the host.
 
-Usage: ``python -m benchmarks.accelerator [ROWS COLUMNS]``
+Usage: ``python -m benchmarks accelerator [ROWS COLUMNS]``
 """
 
-import sys
 import time
 
 import jax
@@ -31,8 +30,8 @@ def timed(call, *data) -> tuple[str, np.ndarray]:
     return f"{seconds[0]:.2f} | {seconds[1]:.2f}", answer
 
 
-def main(n: int = 500_000, p: int = 100) -> None:
-    rng = np.random.default_rng(0)
+def main(rows: str = "500000", columns: str = "100") -> None:
+    rng, n, p = np.random.default_rng(0), int(rows), int(columns)
     X = rng.normal(size=(n, p))
     y = X[:, :10] @ rng.normal(size=10) + rng.logistic(size=n) > 0
     with jax.enable_x64(True):
@@ -44,7 +43,3 @@ def main(n: int = 500_000, p: int = 100) -> None:
         (device, found), (host, expected) = timed(call, placed, y), timed(call, X, y)
         difference = abs(found - expected).max() / abs(expected).max()
         print(f"| {name} | {device} | {host} | {difference:.0e} |", flush=True)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

@@ -1,10 +1,9 @@
-"""Every public call beside its best peer, on odd shapes: ``python -m benchmarks.corners [WORD]``.
+"""Every public call beside its best peer, on odd shapes: ``python -m benchmarks corners [WORD]``.
 
 It is a quick search for slow corners, in one process. Peers run at tolerances that give about the
 accuracy of jaxlin's defaults, and the main benchmark is the one that checks accuracy.
 """
 
-import sys
 import time
 import warnings
 from functools import partial
@@ -152,7 +151,3 @@ def main(word=""):
                     ]
                 )
     print(table(["call", "shape", "first call, s", "jaxlin", "peer", "ratio"], rows))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

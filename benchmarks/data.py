@@ -1,11 +1,15 @@
 """Seeded data. Every function takes its shape."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
-from scipy.special import expit
 
 Array = NDArray[np.float64]
+
+
+def expit(eta: Array) -> Array:
+    return (1 + np.tanh(eta / 2)) / 2
 
 
 def _chain(rng: np.random.Generator, n: int, p: int, rho: float) -> Array:
@@ -93,8 +97,10 @@ def few_relevant(
     return X, _target(rng, 3 * eta / eta.std(), kind)
 
 
-def text_like(n: int, p: int, *, words: int = 50, seed: int = 0) -> tuple[csr_array, Array]:
+def text_like(n: int, p: int, *, words: int = 50, seed: int = 0) -> tuple[Any, Array]:
     """Sparse rows of unit length whose columns follow Zipf's law, and a binary target."""
+    from scipy.sparse import csr_array
+
     rng = np.random.default_rng(seed)
     rows = np.repeat(np.arange(n, dtype=np.int32), 1 + rng.poisson(words - 1, n))
     columns = ((rng.zipf(1.2, len(rows)) - 1) % p).astype(np.int32)

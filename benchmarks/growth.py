@@ -1,4 +1,4 @@
-"""Time and memory at ten times the rows, and the columns: ``python -m benchmarks.growth``."""
+"""Time and memory at ten times the rows, and the columns: ``python -m benchmarks growth``."""
 
 import json
 import subprocess
@@ -52,14 +52,14 @@ def measure(kind, n, p):
     print(json.dumps([kind, f"{n:,} x {p:,}", f"{size / 2**20:,.0f}", *cells]))
 
 
-def main():
+def main(*case):
+    """Each ``case``, a kind and a shape, is measured in a process of its own."""
+    if case:
+        measure(case[0], *map(int, case[1:]))
+        return
     rows = []
     for kind, (n, p) in SHAPES.items():
         for shape in (n, p), (10 * n, p), (n, 10 * p):
-            command = [sys.executable, "-m", "benchmarks.growth", kind, *map(str, shape)]
+            command = [sys.executable, "-m", "benchmarks", "growth", kind, *map(str, shape)]
             rows.append(json.loads(subprocess.check_output(command)))
     print(table(["data", "shape", "X, MB", "time", "added MB", "process MB", "passes"], rows))
-
-
-if __name__ == "__main__":
-    measure(sys.argv[1], *map(int, sys.argv[2:])) if sys.argv[1:] else main()

@@ -1,4 +1,4 @@
-"""How many passes each call makes over a stream: ``python -m benchmarks.passes``."""
+"""How many passes each call makes over a stream: ``python -m benchmarks passes``."""
 
 import time
 
@@ -36,7 +36,3 @@ def main() -> None:
         began = time.perf_counter()
         call(jl.Batches(blocks))
         print(f"| {name} | {len(passes)} | {time.perf_counter() - began:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Hard problems at default settings: right, warned, or silently wrong.
 
-Run ``python -m benchmarks.reliability``. A library is right if its objective is within 1e-8 of
+Run ``python -m benchmarks reliability``. A library is right if its objective is within 1e-8 of
 the certified one, relatively, or if it warns or raises where there is no minimum. A wrong answer
 with any warning or error counts as warned.
 """
@@ -137,7 +137,3 @@ def main() -> None:
         strict, lenient = map(Counter, zip(*(verdicts(solve, case) for case in cases), strict=True))
         counts = " | ".join(str(strict[kind]) for kind in kinds)
         print(f"| {name} | {counts} | {lenient['silently wrong']} |")
-
-
-if __name__ == "__main__":
-    main()

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from benchmarks.workloads import WORKLOADS
 
+CALLS = {"first": "first call in a fresh process", "warm": "warm"}
+TICKS = 0.1, 1, 10, 100
+
 
 def duration(seconds: float | None) -> str:
     if seconds is None:
@@ -16,14 +19,20 @@ def table(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def sides(results: list[dict]) -> tuple[list[dict], dict | None]:
-    """jaxlin's results, and the fastest peer that was accurate."""
-    peers = [r for r in results if not r.get("ours") and r["outcome"] == "ok"]
-    return [r for r in results if r.get("ours")], min(peers, key=lambda r: r["warm"], default=None)
+def sides(results: list[dict]) -> tuple[dict, dict | None]:
+    """jaxlin's result, and the fastest peer's that was accurate."""
+    peers = [r for r in results[1:] if r["outcome"] == "ok"]
+    return results[0], min(peers, key=lambda r: r["warm"], default=None)
 
 
-def _ratio(ours: dict, peer: dict | None) -> float:
-    return peer["warm"] / ours["warm"] if peer and ours["outcome"] == "ok" else math.nan
+def ratio(results: list[dict], call: str) -> float:
+    """The fastest peer's warm time over jaxlin's ``"first"`` or ``"warm"`` time."""
+    ours, peer = sides(results)
+    return peer["warm"] / ours[call] if peer and ours["outcome"] == "ok" else math.nan
+
+
+def _times(ratio: float) -> str:
+    return "" if math.isnan(ratio) else f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
 
 
 def details(key: str, results: list[dict]) -> str:
@@ -32,7 +41,7 @@ def details(key: str, results: list[dict]) -> str:
             r["name"],
             duration(r["warm"]) if r["outcome"] == "ok" else r["outcome"],
             f"{r['gap']:.0e}" if "gap" in r else "",
-            "" if r.get("ours") or "tol" not in r else f"{r['tol']:.0e}",
+            "" if r is results[0] or "tol" not in r else f"{r['tol']:.0e}",
             str(r.get("threads") or ""),
             duration(r.get("first")),
             "" if r.get("memory") is None else f"{r['memory']:.0f} MB",
@@ -44,58 +53,37 @@ def details(key: str, results: list[dict]) -> str:
 
 
 def summary(results: dict[str, list[dict]]) -> str:
-    """Where a cell has several figures, there is one for each JAX version."""
     rows = []
     for key, entries in results.items():
-        work, (ours, peer) = WORKLOADS[key], sides(entries)
-        rows.append(
-            [
-                key,
-                work.title,
-                f"{peer['name']}, {duration(peer['warm'])}" if peer else "none accurate",
-                " / ".join(duration(r.get("warm")) for r in ours),
-                " / ".join(f"{_ratio(r, peer):.1f}x" for r in ours) if peer else "",
-                " / ".join(f"{t}x" if t else "-" for t in (work.floor, work.goal)).replace(
-                    "- / -", ""
-                ),
-                " / ".join(f"{r.get('first', math.nan):.2f}" for r in ours),
-                " / ".join(f"{r.get('memory', math.nan):.0f}" for r in ours),
-            ]
-        )
-    head = [
-        "",
-        "workload",
-        "fastest peer",
-        "jaxlin",
-        "ratio",
-        "floor / goal",
-        "first call, s",
-        "MB",
-    ]
-    return f"\n{' / '.join(r['name'] for r in ours)}\n\n{table(head, rows)}"
+        ours, peer = sides(entries)
+        rival = f"{peer['name']}, {duration(peer['warm'])}" if peer else "none"
+        row = [key, WORKLOADS[key].title, rival]
+        for call in CALLS:
+            time = duration(ours[call]) if ours["outcome"] == "ok" else ours["outcome"]
+            row += [time, _times(ratio(entries, call))]
+        rows.append([*row, f"{ours.get('memory', math.nan):.0f}"])
+    head = ["", "workload", "fastest peer, warm", "first call", "ratio", "warm", "ratio", "MB"]
+    return f"\n{table(head, rows)}"
 
 
 def chart(results: dict[str, list[dict]], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1.2 + 0.5 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    pairs = [sides(entries) for entries in results.values()]
-    versions = len(pairs[0][0])
-    for k in range(versions):
-        ratios = [_ratio(ours[k], peer) for ours, peer in pairs]
-        places = [row + (k - (versions - 1) / 2) * 0.8 / versions for row in range(len(pairs))]
-        widths = [ratio - 1 for ratio in ratios]
-        bars = axes.barh(places, widths, 0.75 / versions, left=1, label=pairs[0][0][k]["name"])
-        axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_xscale("log")
-    ticks = [0.5, 1, 2, 5, 10, 20, 50]
-    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    axes.set_xlim(left=0.25, right=max(90, axes.get_xlim()[1]))
-    axes.set_yticks(range(len(pairs)), [f"{key}: {WORKLOADS[key].title}" for key in results])
-    axes.invert_yaxis()
-    axes.set_xlabel("fastest peer's time / jaxlin's time, at equal accuracy")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    results = {key: entries for key, entries in results.items() if sides(entries)[1]}
+    figure = Figure(figsize=(10, 1.2 + 0.3 * len(results)), layout="constrained")
+    both = figure.subplots(ncols=2, sharex=True, sharey=True)
+    for axes, (call, title) in zip(both, CALLS.items(), strict=True):
+        ratios = [ratio(entries, call) for entries in results.values()]
+        colours = ["C0" if each >= 1 else "C1" for each in ratios]
+        bars = axes.barh(range(len(ratios)), [each - 1 for each in ratios], left=1, color=colours)
+        axes.bar_label(bars, list(map(_times, ratios)), padding=3, fontsize=8)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.set(xscale="log", xlim=(0.02, 200), title=title)
+        axes.set_xticks(TICKS, [f"{tick}x" for tick in TICKS])
+        axes.spines[["top", "right"]].set_visible(False)
+    both[0].set_yticks(range(len(results)), [f"{key}: {WORKLOADS[key].title}" for key in results])
+    both[0].invert_yaxis()
+    figure.supxlabel(
+        "the fastest peer's warm time / jaxlin's time, at equal accuracy", x=0.66, size=10
+    )
     figure.savefig(path, dpi=110)

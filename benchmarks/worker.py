@@ -2,6 +2,7 @@
 
 Usage: ``python -m benchmarks.worker WORKLOAD CONTENDER FOLDER RIVAL TOL``, where FOLDER has the
 data and the lowest objectives known, RIVAL is the time to beat and TOL the loosest tolerance.
+With a TOL of 0 it makes only the first call.
 """
 
 import json
@@ -13,7 +14,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 
 from benchmarks.workloads import WORKLOADS, Data, Workload
 
@@ -28,7 +28,11 @@ MINIMUM_REPEATS = 5
 def load(folder: Path) -> Data:
     paths = (folder / f"{name}.npy" for name in ("X", "y", "weights"))
     X, y, weights = (np.load(path) if path.exists() else None for path in paths)
-    return scipy.sparse.load_npz(folder / "X.npz") if X is None else X, y, weights
+    if X is None:
+        from scipy.sparse import load_npz
+
+        X = load_npz(folder / "X.npz")
+    return X, y, weights
 
 
 def report(**facts) -> None:
@@ -76,8 +80,11 @@ def main(workload: str, name: str, folder: Path, rival: float, loosest: float) -
     hopeless, tolerances = HOPELESS * rival + 0.05, [tol for tol in TOLERANCES if tol <= loosest]
     if contender.module != "R":
         __import__(contender.module)
+    time.sleep(0.2)  # lets the BLAS threads that made the grid go back to sleep
     allow(hopeless + 4 * GRACE_SECONDS)
     report(first=run(TOLERANCES[0])[0])
+    if not tolerances:
+        return None
     for tol in tolerances if contender.tunable else tolerances[:1]:
         allow(hopeless + GRACE_SECONDS)
         seconds, answer = run(tol)

@@ -1,16 +1,18 @@
-"""What is timed: the data, the objective, and the speed-up that jaxlin aims at."""
+"""What is timed: the data and the objective of each workload."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy import special, stats
 
 from benchmarks.contenders import CONTENDERS, Contender
 from benchmarks.data import AWKWARD, Array, awkward, dense, few_relevant, text_like
 from benchmarks.other_losses import OTHER_CONTENDERS, TAU
 from benchmarks.resampled import RESAMPLED_CONTENDERS, draw_counts
 from benchmarks.sparse_contenders import SPARSE_CONTENDERS
+from benchmarks.tour import TOUR_CONTENDERS
 
 Data = tuple[Array, Array, Array | None]
 
@@ -23,16 +25,16 @@ class Workload:
     """
 
     title: str
-    loss: str
-    l2: float
     data: Callable[[], Data]
-    floor: float | None = None
-    goal: float | None = None
+    loss: str
+    l2: float = 0.0
     peers: tuple[str, ...] | None = None
     """Only these run, if given."""
     users_copy: bool = False
     """jaxlin gets the loss as a plain function, not as the built-in declaration."""
     whole_process: bool = False
+    tour: bool = False
+    """Whether it is the calls of ``tour.py``, which are judged by the first."""
     strengths: slice | None = None
     """Which of 100 strengths, from the one that empties the model down, are fitted."""
     group_size: int = 1
@@ -46,6 +48,8 @@ class Workload:
     def contenders(self) -> dict[str, Contender]:
         if self.loss in OTHER_CONTENDERS["jaxlin"].losses:
             return OTHER_CONTENDERS
+        if self.tour:
+            return TOUR_CONTENDERS
         if self.draws:
             return RESAMPLED_CONTENDERS
         return CONTENDERS if self.strengths is None else SPARSE_CONTENDERS
@@ -80,6 +84,8 @@ class Workload:
         )
 
     def _smooth(self, data: Data, coef: Array, intercept: Array) -> float:
+        from scipy import special, stats  # only now, so that a first call pays for its own imports
+
         X, y, weights = data
         coef = np.asarray(coef, float)
         if self.loss == "softmax":
@@ -125,185 +131,134 @@ def _breast_cancer() -> Data:
     return np.ascontiguousarray(X), y.astype(float), None
 
 
-TALL, EXACT = (500_000, 100), ("sklearn newton-cholesky",)
-_d1 = Workload("logistic, 500,000 x 100, raw columns", "logistic", 0.5, _dense(*TALL), 4, 10)
-_d7 = Workload("logistic, breast cancer, 569 x 30", "logistic", 0.5, _breast_cancer, 1.5, 3)
-
-HEADLINE = {
-    "D1": _d1,
-    "D2": Workload(
-        "logistic, 500,000 x 100, standard columns", "logistic", 0.5, _dense(*TALL, raw=False), 2, 4
-    ),
-    "D3": Workload("logistic, 100,000 x 500", "logistic", 0.5, _dense(100_000, 500), 4, 10),
-    "D4": Workload(
-        "softmax, 100,000 x 50, 10 classes", "softmax", 0.5, _dense(100_000, 50, "classes"), 5, 20
-    ),
-    "D5": Workload("ridge, 500,000 x 100", "squares", 1, _dense(*TALL, "real"), 1.5, 2.5),
-    "D5-ols": Workload(
-        "least squares, 500,000 x 100", "squares", 0, _dense(*TALL, "real"), 1.5, 2.5
-    ),
-    "D6": Workload(
-        "a user's log-cosh, 500,000 x 100", "log-cosh", 0, _dense(*TALL, "heavy_tailed"), 10, 30
-    ),
-    "D7": _d7,
-    "C1": replace(_d7, title="D7 as a whole process", floor=0.6, goal=1.2, whole_process=True),
-}
-
-VARIANTS = {
-    "D1-user": replace(_d1, title="D1, a user's copy of the loss", users_copy=True, peers=EXACT),
-    "D1-F": replace(
-        _d1, title="D1, column-major", data=_dense(*TALL, convert=np.asfortranarray), peers=EXACT
-    ),
-    "D1-f32": replace(
-        _d1, title="D1, float32", data=_dense(*TALL, convert=np.float32), peers=EXACT
-    ),
-}
-
-SHAPES = {
-    f"{name}-{n}x{p}": Workload(
-        f"{name}, {n:,} x {p:,}", loss, l2, _dense(n, p, kind, seed=1), peers=peers
-    )
-    for name, loss, l2, kind, peers in [
-        ("logistic", "logistic", 0.5, "binary", (*EXACT, "sklearn lbfgs", "sklearn newton-cg")),
-        ("ridge", "squares", 1, "real", ("sklearn cholesky",)),
-    ]
-    for n, p in [(100, 5), (5000, 30), (3000, 100), (50_000, 50), (2_000_000, 10), (200, 3000)]
-}
-
-MISLEADING = {
-    f"awkward-{k}": Workload(
-        f"logistic, 200,000 x 40, {kind}",
-        "logistic",
-        0,
-        lambda kind=kind: awkward(kind, 200_000, 40),
-        1,
-        peers=EXACT,
-    )
-    for k, kind in enumerate(AWKWARD)
-}
-
-
-def _sparse(
-    title: str, loss: str, n: int, p: int, floor=1, goal=None, *, order="C", shared=0.0, **options
-) -> Workload:
+def _few_relevant(
+    n: int, p: int, kind: str = "binary", order: str = "C", **options
+) -> Callable[[], Data]:
     def make() -> Data:
-        kind = {"logistic": "binary", "squares": "real", "softmax": "classes"}[loss]
-        X, y = few_relevant(n, p, kind, shared=shared)
+        X, y = few_relevant(n, p, kind, **options)
         return np.asarray(X, order=order), y, None
 
-    options = {"strengths": slice(None)} | options
-    return Workload(f"{title}, {n:,} x {p:,}", loss, 0, make, floor, goal, **options)
-
-
-ONE, GROUPED = {"strengths": slice(70, 71)}, {"group_size": 5, "peers": ("adelie", "skglm")}
-
-SPARSE = {
-    "L1": _sparse("L1 logistic", "logistic", 50_000, 200, 2, 4, **ONE),
-    "L2": _sparse("L1 logistic", "logistic", 2000, 10_000, 2, 5, **ONE),
-    "P1": _sparse("L1 logistic path", "logistic", 50_000, 200, 4, 8),
-    "P2": _sparse("L1 logistic path", "logistic", 2000, 10_000, 2, 4),
-    "P3": _sparse("L1 logistic path", "logistic", 200, 20_000, 1.5, 4),
-}
-
-OTHER_SPARSE = {
-    "L2-F": _sparse("L2, column-major", "logistic", 2000, 10_000, 1, 2, order="F", **ONE),
-    "lasso-tall": _sparse("lasso path", "squares", 50_000, 200),
-    "lasso-wide": _sparse("lasso path", "squares", 1000, 5000),
-    "softmax-path": _sparse("L1 softmax path, 5 classes", "softmax", 3000, 100, peers=("glmnet",)),
-    "group-path": _sparse("logistic path, groups of 5", "logistic", 500, 2000, **GROUPED),
-    "correlated": _sparse("L1 logistic path, correlation 0.9", "logistic", 1000, 200, shared=0.9),
-    "CV": _sparse(
-        "10-fold CV of an L1 logistic path", "logistic", 5000, 200, 3, folds=10, peers=("glmnet",)
-    ),
-    "small-path": _sparse("L1 logistic path", "logistic", 500, 50, None),
-    "small-lasso": _sparse("lasso path", "squares", 500, 50, None),
-}
-
-_q1 = Workload(
-    "quantile 0.8, 100,000 x 30, heavy tails",
-    "quantile",
-    0,
-    _dense(100_000, 30, "heavy_tailed"),
-    2,
-    peers=("statsmodels QuantReg", "sklearn HiGHS"),
-)
-
-OTHER_LOSSES = {
-    "Q1": _q1,
-    "Q1-R": replace(_q1, title="Q1 against R", floor=None, goal=2, peers=("quantreg",)),
-    "SVM": Workload("hinge, 20,000 x 50", "hinge", 0.5, _dense(20_000, 50, raw=False), goal=2),
-    "counts": Workload(
-        "negative binomial, 50,000 x 20",
-        "negative_binomial",
-        0,
-        _dense(50_000, 20, "counts", raw=False),
-        goal=10,
-    ),
-    "ordinal": Workload(
-        "ordinal, 5 grades, 20,000 x 20",
-        "ordinal",
-        0,
-        _dense(20_000, 20, "grades", raw=False),
-        goal=10,
-    ),
-}
+    return make
 
 
 def _text() -> Data:
     return *text_like(200_000, 50_000), None
 
 
-SPARSE_X = {
-    "S1": Workload(
-        "logistic, text-like 200,000 x 50,000",
-        "logistic",
-        0.5,
-        _text,
-        1.5,
-        3,
-        ("sklearn lbfgs", "sklearn newton-cg", "sklearn sag", "skglm"),
-    ),
-    "S2": Workload(
-        "the same with l1(2)",
-        "logistic",
-        0,
-        _text,
-        3,
-        10,
-        ("skglm", "sklearn newton-cd", "sklearn saga", "sklearn liblinear"),
-        strengths=slice(1),
-        lambdas=np.array([2.0]),
-    ),
-}
-
-_b1 = Workload(
-    "1,000 bootstrap logistic fits, 2,000 x 20",
-    "logistic",
-    0.5,
-    _dense(2000, 20),
-    15,
-    40,
-    draws=1000,
+TALL, EXACT = (500_000, 100), ("sklearn newton-cholesky",)
+SMOOTH = (*EXACT, "sklearn lbfgs", "sklearn newton-cg")
+logistic, ridge = (
+    partial(Workload, loss="logistic", l2=0.5),
+    partial(Workload, loss="squares", l2=1),
 )
+path = partial(Workload, loss="logistic", strengths=slice(None))
+l1_fit = partial(path, strengths=slice(70, 71))
 
-BOOTSTRAPS = {
-    "B1": _b1,
+# The main ones, which are run by default and charted, have a letter and a number as their key.
+WORKLOADS = {
+    "D1": logistic("logistic, 500,000 x 100, raw columns", _dense(*TALL)),
+    "D2": logistic("logistic, 500,000 x 100, standard columns", _dense(*TALL, raw=False)),
+    "D3": logistic("logistic, 100,000 x 500", _dense(100_000, 500)),
+    "D4": Workload(
+        "softmax, 100,000 x 50, 10 classes", _dense(100_000, 50, "classes"), "softmax", 0.5
+    ),
+    "D5": ridge("ridge, 500,000 x 100", _dense(*TALL, "real")),
+    "D6": Workload("a user's log-cosh, 500,000 x 100", _dense(*TALL, "heavy_tailed"), "log-cosh"),
+    "D7": logistic("logistic, breast cancer, 569 x 30", _breast_cancer),
+    "D8": logistic("logistic, 50,000 x 50", _dense(50_000, 50, seed=1)),
+    "C1": logistic("D7 as a whole process", _breast_cancer, whole_process=True),
+    "N1": logistic("twelve different calls, 700 x 13", _dense(700, 13), tour=True),
+    "L1": l1_fit("L1 logistic, 50,000 x 200", _few_relevant(50_000, 200)),
+    "L2": l1_fit("L1 logistic, 2,000 x 10,000", _few_relevant(2000, 10_000)),
+    "P1": path("L1 logistic path, 50,000 x 200", _few_relevant(50_000, 200)),
+    "P2": path("L1 logistic path, 2,000 x 10,000", _few_relevant(2000, 10_000)),
+    "P3": path("L1 logistic path, 200 x 20,000", _few_relevant(200, 20_000)),
+    "B1": logistic("1,000 bootstrap logistic fits, 2,000 x 20", _dense(2000, 20), draws=1000),
+    "Q1": Workload(
+        "quantile 0.8, 100,000 x 30",
+        _dense(100_000, 30, "heavy_tailed"),
+        "quantile",
+        peers=("statsmodels QuantReg", "sklearn HiGHS"),
+    ),
+    "S1": logistic(
+        "logistic, text-like 200,000 x 50,000",
+        _text,
+        peers=("sklearn lbfgs", "sklearn newton-cg", "sklearn sag", "skglm"),
+    ),
+    "S2": path(
+        "L1 logistic, text-like 200,000 x 50,000",
+        _text,
+        lambdas=np.array([2.0]),
+        peers=("skglm", "sklearn newton-cd", "sklearn saga", "sklearn liblinear"),
+    ),
+    "D1-user": logistic(
+        "D1, a user's copy of the loss", _dense(*TALL), users_copy=True, peers=EXACT
+    ),
+    "D1-F": logistic("D1, column-major", _dense(*TALL, convert=np.asfortranarray), peers=EXACT),
+    "D1-f32": logistic("D1, float32", _dense(*TALL, convert=np.float32), peers=EXACT),
+    "D5-ols": Workload("least squares, 500,000 x 100", _dense(*TALL, "real"), "squares"),
+    "L2-F": l1_fit("L2, column-major", _few_relevant(2000, 10_000, order="F")),
+    "Q1-R": Workload(
+        "Q1 against R", _dense(100_000, 30, "heavy_tailed"), "quantile", peers=("quantreg",)
+    ),
+    "SVM": Workload("hinge, 20,000 x 50", _dense(20_000, 50, raw=False), "hinge", 0.5),
+    "counts": Workload(
+        "negative binomial, 50,000 x 20",
+        _dense(50_000, 20, "counts", raw=False),
+        "negative_binomial",
+    ),
+    "ordinal": Workload(
+        "ordinal, 5 grades, 20,000 x 20", _dense(20_000, 20, "grades", raw=False), "ordinal"
+    ),
+    "lasso-tall": path(
+        "lasso path, 50,000 x 200", _few_relevant(50_000, 200, "real"), loss="squares"
+    ),
+    "lasso-wide": path(
+        "lasso path, 1,000 x 5,000", _few_relevant(1000, 5000, "real"), loss="squares"
+    ),
+    "small-lasso": path("lasso path, 500 x 50", _few_relevant(500, 50, "real"), loss="squares"),
+    "small-path": path("L1 logistic path, 500 x 50", _few_relevant(500, 50)),
+    "correlated": path(
+        "L1 logistic path, correlation 0.9, 1,000 x 200", _few_relevant(1000, 200, shared=0.9)
+    ),
+    "softmax-path": path(
+        "L1 softmax path, 5 classes, 3,000 x 100",
+        _few_relevant(3000, 100, "classes"),
+        loss="softmax",
+        peers=("glmnet",),
+    ),
+    "group-path": path(
+        "logistic path, groups of 5, 500 x 2,000",
+        _few_relevant(500, 2000),
+        group_size=5,
+        peers=("adelie", "skglm"),
+    ),
+    "CV": path(
+        "10-fold CV of an L1 logistic path, 5,000 x 200",
+        _few_relevant(5000, 200),
+        folds=10,
+        peers=("glmnet",),
+    ),
     **{
-        f"B-{n}x{p}": Workload(
-            f"{draws:,} such fits, {n:,} x {p}", "logistic", 0.5, _dense(n, p), draws=draws
-        )
+        f"B-{n}x{p}": logistic(f"{draws:,} bootstrap fits, {n:,} x {p}", _dense(n, p), draws=draws)
         for n, p, draws in [(200, 5, 1000), (3000, 80, 200), (50_000, 10, 100)]
     },
+    **{
+        f"{name}-{n}x{p}": model(f"{name}, {n:,} x {p:,}", _dense(n, p, kind, seed=1), peers=peers)
+        for name, model, kind, peers in [
+            ("logistic", logistic, "binary", SMOOTH),
+            ("ridge", ridge, "real", ("sklearn cholesky",)),
+        ]
+        for n, p in [(100, 5), (5000, 30), (3000, 100), (2_000_000, 10), (200, 3000)]
+    },
+    **{
+        f"awkward-{k}": Workload(
+            f"logistic, 200,000 x 40, {kind}",
+            partial(awkward, kind, 200_000, 40),
+            "logistic",
+            peers=EXACT,
+        )
+        for k, kind in enumerate(AWKWARD)
+    },
 }
-
-WORKLOADS = (
-    HEADLINE
-    | OTHER_LOSSES
-    | BOOTSTRAPS
-    | SPARSE_X
-    | SPARSE
-    | OTHER_SPARSE
-    | VARIANTS
-    | SHAPES
-    | MISLEADING
-)
+MAIN = [key for key in WORKLOADS if re.fullmatch(r"[A-Z]\d", key)]

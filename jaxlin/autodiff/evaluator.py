@@ -125,16 +125,14 @@ class NumpyProgram:
 
     def _choice(self, which: int, if_false: int, if_true: int) -> int:
         """``np.where`` branches, and so takes up to ten times as long as masking the bits does."""
-        zeros = [_is_zero(self._slots[slot]) for slot in (if_false, if_true)]
-        if not any(zeros):
-            rule, cases = primitives.blended, (if_false, if_true)
-        elif zeros[0]:
-            rule, cases = primitives.masked, (if_true,)
-        else:
-            rule, cases = primitives.unmasked, (if_false,)
+        rule: Rule = primitives.blended
+        cases = [if_false, if_true]
+        if _is_zero(self._slots[if_false]):
+            rule, cases = primitives.masked, [if_true]
+        elif _is_zero(self._slots[if_true]):
+            rule, cases = primitives.unmasked, [if_false]
         mask = self._step(("mask", which), primitives.bit_mask, (which,), fold=True)
-        sources = mask, *cases
-        return self._step((rule, sources), rule, sources, fold=True)
+        return self._step((rule, mask, *cases), rule, (mask, *cases), fold=True)
 
     def _step(self, key: Hashable, rule: Rule, sources: tuple[int, ...], *, fold: bool) -> int:
         if key not in self._known:

@@ -55,16 +55,14 @@ class Whitening(NamedTuple):
             null = (fixed[:, None] * self.basis * self.dependent[None])[:, order]
             null = unbatched(_orthonormal)(null) * self.dependent[order][None] / fixed[:, None]
 
-            def without_effect(shares: Array) -> Array:
-                def correct(_: Array, v: Array) -> Array:
-                    return v - (v @ Z.T @ Z + ridge[None] * v) @ kept @ kept.T
+            def correct(_: Array, v: Array) -> Array:
+                return v - (v @ Z.T @ Z + ridge[None] * v) @ kept @ kept.T
 
-                return jax.lax.fori_loop(0, ROUNDS, correct, shares @ null.T) * stretch[None]
-
-            def project(_: Array, w: Array) -> Array:
-                return w - without_effect(*jax.vjp(without_effect, w)[1](w))
-
-            return jax.lax.fori_loop(0, ROUNDS, project, coef * units[None]) / units[None]
+            null = jax.lax.fori_loop(0, ROUNDS, correct, null.T) * stretch[None]
+            return (
+                jax.lax.fori_loop(0, ROUNDS, lambda _, w: w - w @ null.T @ null, coef * units[None])
+                / units[None]
+            )
 
         return jax.lax.cond(self.dependent.any(), projected, lambda: coef)
 

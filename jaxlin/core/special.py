@@ -27,7 +27,7 @@ def softplus(x: Array) -> Array:
     return jnp.where(positive, x, 0.0) + _log1p_tail(positive, x)
 
 
-def _log1p_tail(positive: Array, x: Array) -> Array:
+def _log1p_tail(positive: Any, x: Array) -> Array:
     """``log1p(exp(-abs(x)))``. A product with the sign has cheaper derivatives than a choice."""
     sign = 1 - 2 * positive.astype(x.dtype)
     return jnp.log1p(jnp.exp(sign * x))

@@ -13,8 +13,10 @@ import numpy as np
 
 from jaxlin.autodiff.landscape import is_least_at_target
 from jaxlin.autodiff.staging import stand_in
+from jaxlin.coordinates.dependent import DependentColumns
 from jaxlin.coordinates.flat_directions import with_flat_directions_fixed
 from jaxlin.core.arguments import nan_unless
+from jaxlin.core.blas import single_threaded_blas
 from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import is_traced
 from jaxlin.core.devices import sharded_automatically
@@ -40,6 +42,11 @@ from jaxlin.results.fits import Fit
 from jaxlin.routes.many_starts import needs_robust_start
 from jaxlin.solvers.base import Solver
 from jaxlin.solvers.solve import Ending, Request
+
+# Half of a traced fit's compilation goes on columns that may be correlated or dependent. If X is
+# concrete, its condition number shows whether they are.
+WELL_CONDITIONED, INDEPENDENT = 30, 1e8
+MAX_EXAMINED = 300  # columns
 
 
 class _Rules(Record):
@@ -92,6 +99,7 @@ def traced_fit(
     if jax.dtypes.canonicalize_dtype(float) == np.float32:
         concrete = (not holds_tracers(each) for each in (X, y, offset))
         problem, origin = centred(problem, *concrete)
+    condition = np.inf if holds_tracers(X) or holds_tracers(weights) else _condition(problem)
     job = Job(
         actual(X, problem.X),
         Observed(
@@ -109,7 +117,8 @@ def traced_fit(
         shiftless=problem.ignores_shifts(target.loss, target.y[live_rows(problem.weights)]),
         redescending=redescending,
         least_at_y=least_at_y,
-        least_norm=_may_be_undecided(problem),
+        least_norm=_may_be_undecided(problem) and not condition < INDEPENDENT,
+        well_conditioned=bool(condition < WELL_CONDITIONED),
     )
     codes = coding.numbers if coding is not None and holds_tracers(y) else None
     if codes is not None and jnp.asarray(y).dtype.kind in "iu":  # float32 would merge large labels
@@ -132,6 +141,16 @@ def traced_fit(
         return fit
     level = level[: math.prod(target.outputs)].reshape(target.outputs)
     return fit.replace(anchor=(jnp.asarray(origin.columns), level))
+
+
+def _condition(problem: Problem) -> float:
+    """That of the scaled columns' Gram matrix, or infinity if it is not worth finding."""
+    n, p = problem.X.shape
+    if not 0 < p <= min(n - 1, MAX_EXAMINED) or problem.penalty.nonsmooth.terms:
+        return np.inf
+    with single_threaded_blas():
+        found = DependentColumns(problem, np.ones(p, bool)).dependence
+        return np.inf if len(found.dropped) else np.linalg.cond(found.factor) ** 2
 
 
 def _may_be_undecided(problem: Problem) -> bool:

@@ -57,6 +57,8 @@ class Job(Record):
     """Whether each row's loss is least where its eta is its y."""
     least_norm: bool = static(default=False)
     """Whether the penalty may leave dependent columns undecided."""
+    well_conditioned: bool = static(default=False)
+    """Whether the columns are known to be so nearly orthogonal that they need no whitening."""
 
 
 class Traced(NamedTuple):
@@ -126,7 +128,8 @@ def _suits_whitening(job: Job) -> bool:
     """Newton's method is the same in any coordinates, and only a ridge is easily rotated."""
     shape, ridge = job.shape, all(isinstance(term, L2) for term in job.penalty.terms)
     newton = isinstance(job.solver, Newton) and job.solver.hessian != "cg"
-    return newton and ridge and shape.p > 0 and shape.size <= MAX_WHITENED
+    fits = shape.p > 0 and shape.size <= MAX_WHITENED
+    return newton and ridge and fits and not job.well_conditioned
 
 
 def _hides_derivatives(job: Job, parts: Parts) -> Flag:

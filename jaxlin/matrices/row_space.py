@@ -25,7 +25,7 @@ class RowSpace:
     def __init__(self, X: NDArray[Any], rows: NDArray[np.intp], origin: Array, stretch: Array):
         self._X, self._rows, self._origin, self._stretch = X, rows, origin, stretch
         self._basis: Array | None = None
-        products = sum(panel @ panel.T for _, panel in self._panels())
+        products: Any = sum(panel @ panel.T for _, panel in self._panels())
         norm, factor = abs(products).sum(axis=0).max(), cholesky(products)
         if factor is not None and norm * _inverse_norm(factor) * WELL_CONDITIONED < 1:
             self._factor, self.coordinates = factor, factor.lower
@@ -43,7 +43,7 @@ class RowSpace:
         """``full @ Q``"""
         if self._basis is not None:
             return full @ self._basis
-        effect = sum(panel @ full[:, columns].T for columns, panel in self._panels())
+        effect: Any = sum(panel @ full[:, columns].T for columns, panel in self._panels())
         return self._factor.forward(effect).T
 
     def _panels(self) -> Iterator[tuple[slice, Array]]:

@@ -109,7 +109,7 @@ class _Draws(Fits):
         return self._is_sound & (shrinkage < (1.0 if self._count <= 3 else SLOW))
 
     def advance(self, todo: Array, x: Array, steps: Proposals, *, fast: bool) -> Array:
-        self._evaluate(todo, steps.z, renew=self._distance[todo].max() > FRESH)
+        self._evaluate(todo, steps.z, renew=bool(self._distance[todo].max() > FRESH))
         return np.ones(len(todo), bool)
 
 
