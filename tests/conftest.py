@@ -32,7 +32,11 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each core already has a worker
     # Programs run on a few rows each, so optimising their machine code costs more than it saves.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    flags = (
+        "--xla_backend_optimization_level=0",
+        "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter",
+    )
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)

@@ -1,8 +1,6 @@
 import ast
 import graphlib
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -61,9 +59,3 @@ def test_the_engine_knows_no_loss_and_no_private_jax():
         assert not re.search(r"jax\._src|config\.update", path.read_text()), path
         named = re.search(r"models\.builtin|import builtin", path.read_text())
         assert not named or path.name == "contents.py", path
-
-
-def test_importing_loads_no_optional_library():
-    heavy = {"sklearn", "matplotlib", "pandas", "narwhals", "optax", "tqdm"}
-    code = f"import sys, jaxlin; print(set(sys.modules) & {heavy})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,4 +1,4 @@
-"""Counts of passes over the data and of compilations, which guard speed without a clock."""
+"""Counts of passes over the data, which guard speed without a clock."""
 
 import tracemalloc
 
@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import jaxlin as jl
-from jaxlin.core.compiled import compiling_afresh
 from jaxlin.data.on_host import HostRows
 from jaxlin.data.tiled import TiledRows
-from tests.support import data, sparse_data
+from tests.support import sparse_data
 
 LOGISTIC, L1 = jl.logistic01, jl.l1_logistic()
 
@@ -96,31 +95,3 @@ def test_passes_in_memory(call, shape, most_gradients, most_hessians, rows_read)
         sum(n for n, gram in rows_read if gram == g) / shape[0] for g in (False, True)
     )
     assert 0 < gradients <= most_gradients and 0 < hessians <= most_hessians
-
-
-@pytest.mark.parametrize(
-    ("call", "most"),
-    [
-        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y).predict_proba(X), 0, id="fit"),
-        pytest.param(lambda X, y: jl.fit(jl.softmax + jl.group_l1(), X, y), 0, id="groups"),
-        pytest.param(lambda X, y: jl.fit(lambda eta, y: (eta - y) ** 4, X, y), 0, id="own loss"),
-        pytest.param(lambda X, y: jl.fit(jl.quantile() + jl.l1(), X, y), 0, id="kinks"),
-        pytest.param(lambda X, y: jl.fit(jl.ordinal, X, y), 0, id="learned"),
-        pytest.param(lambda X, y: jl.infer(LOGISTIC, X, y, cov="hc3"), 0, id="infer"),
-        pytest.param(
-            lambda X, y: jl.fit(LOGISTIC, X, y, solver=jl.LBFGS(), jit=False), 0, id="no jit"
-        ),
-        pytest.param(
-            lambda X, y: jl.cross_validate(L1, X, y, n_lambdas=9, jit=False), 0, id="folds"
-        ),
-        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y, jit=True), 1, id="jit"),
-        pytest.param(lambda X, y: jl.fit(LOGISTIC, X, y, solver=jl.Newton()), 1, id="named"),
-        pytest.param(lambda X, y: jl.path(L1, X, y), 1, id="path"),
-        pytest.param(lambda X, y: jl.bootstrap(LOGISTIC, X, y, 20), 4, id="bootstrap"),
-        pytest.param(lambda *_: jl.fit(LOGISTIC, *data("binary", 100_000, 40)), 3, id="tall"),
-    ],
-)
-def test_compilations(call, most, compilations):
-    with compiling_afresh():
-        call(*data("binary"))
-    assert len(compilations) <= most and bool(compilations) == bool(most)

@@ -1,6 +1,9 @@
 """Each experiment runs, and shows what its page says."""
 
+import json
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -8,12 +11,14 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     def run(name):
         with jax.numpy_rank_promotion("allow"):
-            found = runpy.run_path(str(Path(__file__).parent.parent / "examples" / f"{name}.py"))
+            found = runpy.run_path(str(EXAMPLES / f"{name}.py"))
         assert (tmp_path / f"{name}.png").exists()
         return found
 
@@ -30,10 +35,20 @@ def test_outlier(run):
     assert abs(constant["clean", "X'X + 10"] - constant["clean", "ridge 10"]) > 0.1
 
 
-def test_codings(run):
-    found = run("codings")
-    newton, raw, standardised = found["gaps"].values()
-    assert found["difference"] < 1e-10
+CODINGS = """
+import json, runpy, sys
+found = runpy.run_path(sys.argv[1])
+json.dump([found["difference"], *map(list, found["gaps"].values())], open("found.json", "w"))
+"""
+
+
+def test_codings(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # its 100,000 steps need optimised code, and so a new process
+    subprocess.run(
+        [sys.executable, "-c", CODINGS, EXAMPLES / "codings.py"], cwd=tmp_path, check=True
+    )
+    difference, newton, raw, standardised = json.loads((tmp_path / "found.json").read_text())
+    assert difference < 1e-10 and (tmp_path / "codings.png").exists()
     assert newton[6] < newton[5] ** 2 < newton[4] ** 4
     assert raw[-1] > 1 > 1e6 * standardised[-1]
 

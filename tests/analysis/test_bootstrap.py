@@ -22,6 +22,11 @@ CASES = {
     "lasso": (jl.lasso(60), Y, {"standardize": True, "weights": WEIGHTS, "offset": Y / 3}),
     "softmax": (jl.softmax + jl.l2(1), CLASSES, {}),
     "thresholds": (jl.ordinal, np.digitize(Y, [-1, 1]), {}),
+    "groups": (jl.logistic01 + jl.group_l1(9, [0, 0, 1, 1]), BINARY, {"standardize": True}),
+    "bounds": (jl.huber() + jl.bounds(0, 1), Y, {}),
+    "tikhonov": (jl.logistic01 + jl.tikhonov(np.eye(4) + 1), BINARY, {"standardize": True}),
+    "empty": (jl.l1_logistic(1e6), BINARY, {}),
+    "compiled": (jl.softmax + jl.l1(3), CLASSES, {"jit": True, "weights": WEIGHTS}),
     "quantile": (jl.quantile(0.31) + jl.l2(0.1), Y, {}),
     "targets": (jl.ridge(), np.column_stack([Y, BINARY]), {"intercept": False}),
 }

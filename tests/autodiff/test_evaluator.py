@@ -92,8 +92,8 @@ ELEMENTWISE = {
 
 
 def assert_as_compiled(function, *args):
-    leaves, structure = jax.tree.flatten(args)
-    assert translated(function, structure, tuple((a.shape, a.dtype) for a in leaves)) is not None
+    kinds = tuple((a.shape, a.dtype) for a in args)
+    assert translated(lambda _, *args: function(*args), jax.tree.structure(()), kinds) is not None
     ours, theirs = (jax.tree.leaves(run(function, *args)) for run in (evaluate, call))
     for actual, expected in zip(ours, theirs, strict=True):
         assert actual.dtype == expected.dtype

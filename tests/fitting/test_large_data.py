@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,11 +19,11 @@ from benchmarks.data import AWKWARD, awkward
 from tests.support import assert_close, assert_kkt, data, logistic_error
 
 
-@pytest.mark.parametrize("l2", [0, 0.5])
+@pytest.mark.parametrize(("l2", "jit"), [(0, False), (0.5, False), (0.5, True)])
 @pytest.mark.parametrize("kind", AWKWARD)
-def test_awkward_tall_data(kind, l2):
+def test_awkward_tall_data(kind, l2, jit):
     X, y, weights = awkward(kind, 200_000, 24, seed=3)
-    fit = jl.fit(jl.logistic01 + jl.l2(l2), X, y, weights=weights)
+    fit = jl.fit(jl.logistic01 + jl.l2(l2), X, y, weights=weights, jit=jit)
     assert isinstance(fit.solver, jl.SampledNewton)
     assert logistic_error(fit, X, y, 1.0 if weights is None else weights, l2) < 1e-6
 
@@ -59,14 +60,18 @@ def test_nan_outside_any_sample_is_found():
         jl.fit(jl.ridge(1), X, y)
 
 
-@pytest.mark.parametrize("solver", [None, jl.SampledNewton()], ids=["exact", "sampled"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"solver": jl.SampledNewton()}, {"history": True}],
+    ids=["exact", "fused", "numpy"],
+)
 @pytest.mark.parametrize("order", "CF")
-def test_x_is_not_copied(order, solver):
+def test_x_is_not_copied(order, options):
     X, y = data(n=300_000, p=100)
     X = np.asarray(X, order=order)
-    jl.fit(jl.ridge(1), X, y, solver=solver)
+    jl.fit(jl.ridge(1), X, y, **options)
     tracemalloc.start()
-    jl.fit(jl.ridge(1), X, y, solver=solver)
+    jl.fit(jl.ridge(1), X, y, **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
@@ -74,10 +79,10 @@ def test_x_is_not_copied(order, solver):
 
 def test_a_new_row_count_compiles_nothing(compilations):
     X, y = data("binary", n=200_000, p=24)
-    jl.fit(jl.logistic01, X, y)
+    jl.fit(jl.logistic01, X, y, jit=True)
     compilations.clear()
     for n in 199_999, 150_123, 60_000:
-        assert jl.fit(jl.logistic01, X[-n:], y[-n:]).converged
+        assert jl.fit(jl.logistic01, X[-n:], y[-n:], jit=True).converged
     assert not compilations
 
 
@@ -132,10 +137,25 @@ def test_many_row_counts_and_lambdas_neither_compile_nor_accumulate(compilations
     assert not compilations
 
 
-def test_new_lengths_of_long_columns_soon_stop_compiling(compilations):
+FIRST_FIT = """
+import numpy as np, jaxlin as jl
+from tests.support import data
+X, y = data("binary", 80_000, 33)
+print(jl.fit(jl.logistic01, np.asfortranarray(X), y, jit={}).coef.tobytes().hex())
+"""
+
+
+@pytest.mark.parametrize("jit", [None, True])
+def test_earlier_fits_do_not_change_the_bits_of_a_column_major_one(jit):
     X, y = data("binary", 80_000, 33)
-    for k in range(7):
-        compilations.clear()
-        fit = jl.fit(jl.logistic01, np.asfortranarray(X[100 * k :]), y[100 * k :])
-    assert not compilations
-    assert logistic_error(fit, X[600:], y[600:]) < 1e-6
+
+    def fit(first):
+        return jl.fit(jl.logistic01, np.asfortranarray(X[first:]), y[first:], jit=jit)
+
+    for first in 100, 200, 300:
+        fit(first)
+    late = fit(0)
+    assert logistic_error(late, X, y) < 1e-6
+    root = Path(__file__).parents[2]
+    fresh = subprocess.check_output([sys.executable, "-c", FIRST_FIT.format(jit)], cwd=root)
+    assert bytes.fromhex(fresh.decode()) == late.coef.tobytes()

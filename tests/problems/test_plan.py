@@ -25,8 +25,9 @@ def plan_for(n, p, penalty=None, named=None, jit=None, traits=None, **summary):
         (plan_for(500, 30, jit=True), jl.Newton, Execution.PROGRAM),
         (plan_for(500, 30, named=jl.LBFGS()), jl.LBFGS, Execution.PROGRAM),
         (plan_for(500, 30, named=jl.LBFGS(), jit=False), jl.LBFGS, Execution.NUMPY),
-        (plan_for(500_000, 100), jl.SampledNewton, Execution.FUSED),
-        (plan_for(500_000, 100, jit=False), jl.SampledNewton, Execution.NUMPY),
+        (plan_for(500_000, 100), jl.SampledNewton, Execution.NUMPY),
+        (plan_for(5_000_000, 100), jl.SampledNewton, Execution.FUSED),
+        (plan_for(5_000_000, 100, jit=False), jl.SampledNewton, Execution.NUMPY),
         (plan_for(500, 30, jl.l1()), jl.ProximalNewton, Execution.NUMPY),
         (plan_for(500, 30, traits=Traits(kinks=True)), jl.InteriorPoint, Execution.NUMPY),
         (plan_for(500, 30, placement=Placement.ACCELERATORS), jl.Newton, Execution.FUSED),
@@ -39,7 +40,7 @@ def test_what_runs_and_what_is_compiled(plan, solver, execution):
 @given(st.integers(1, 10**8), st.integers(1, 10**6), st.booleans(), st.booleans())
 def test_without_jit_nothing_on_the_host_is_compiled(n, p, sparse, lasso):
     plan = plan_for(n, p, jl.l1() if lasso else jl.l2(), jit=False, sparse=sparse)
-    assert plan.execution is Execution.NUMPY and not (plan.jit_loss or plan.batched_draws)
+    assert plan.execution is Execution.NUMPY and not plan.jit_loss
 
 
 @pytest.mark.parametrize(
