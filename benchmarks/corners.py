@@ -1,9 +1,12 @@
 """Every public call beside its best peer, on odd shapes: ``python -m benchmarks corners [WORD]``.
 
-It is a quick search for slow corners, in one process. Peers run at tolerances that give about the
+It is a quick search for slow corners. Each of jaxlin's calls is made in a forked process, so that
+its first is a first. Peers run at tolerances that give about the
 accuracy of jaxlin's defaults, and the main benchmark is the one that checks accuracy.
 """
 
+import gc
+import multiprocessing
 import time
 import warnings
 from functools import partial
@@ -32,6 +35,16 @@ def timed(call):
         call()
         times.append(time.perf_counter() - start)
     return times[0], float(np.median(times[1:]))
+
+
+def timed_afresh(call):
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    gc.freeze()  # or the collector would copy all of this process's pages
+    (process := context.Process(target=lambda: results.put(timed(call)))).start()
+    process.join()
+    assert not process.exitcode
+    return results.get()
 
 
 def fits(n, p):
@@ -139,15 +152,15 @@ def main(word=""):
     for shape, calls in groups:
         for name, ours, peers in calls:
             if word in f"{name} {shape}":
-                (first, warm), best = timed(ours), min(timed(peer)[1] for peer in peers)
+                (first, warm), best = timed_afresh(ours), min(timed(peer)[1] for peer in peers)
                 rows.append(
                     [
                         name,
                         shape,
-                        f"{first:.2f}",
+                        duration(first),
                         duration(warm),
                         duration(best),
                         f"{best / warm:.2f}x",
                     ]
                 )
-    print(table(["call", "shape", "first call, s", "jaxlin", "peer", "ratio"], rows))
+    print(table(["call", "shape", "first call", "warm", "peer", "ratio"], rows))

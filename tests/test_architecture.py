@@ -9,7 +9,17 @@ import jaxlin as jl
 
 PACKAGE = Path(jl.__file__).parent
 LAYERS = [
-    *("core", "models", "autodiff", "inputs", "matrices", "data", "objectives", "steps"),
+    *(
+        "core",
+        "interpreter",
+        "models",
+        "autodiff",
+        "inputs",
+        "matrices",
+        "data",
+        "objectives",
+        "steps",
+    ),
     *("status", "solvers"),
     *("problems", "coordinates", "results", "routes", "fitting", "analysis", "inference"),
 ]

@@ -9,7 +9,6 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxlin.analysis.check_penalty import about_penalty
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
 from jaxlin.autodiff.users_functions import stage_scalar
 from jaxlin.core.control import EPSILON
@@ -17,6 +16,7 @@ from jaxlin.core.record import Record
 from jaxlin.core.types import Array
 from jaxlin.fitting.reading import Needs, read_problem
 from jaxlin.inputs.checks import require_finite
+from jaxlin.interpreter.evaluator import evaluate
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.models.terms import Custom
 from jaxlin.problems.problem import Given

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.core.types import Array, Flag
+from jaxlin.interpreter.evaluator import evaluate
 from jaxlin.models.model import Penalty
 from jaxlin.models.terms import Custom
 from jaxlin.objectives.penalty_parts import penalty_parts

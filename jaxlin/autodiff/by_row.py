@@ -16,13 +16,13 @@ import numpy as np
 from jax import lax
 from jax.tree_util import Partial
 
-from jaxlin.autodiff.evaluator import NumpyProgram, kind_of, shared, translated
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.buffers import aligned
 from jaxlin.core.compiled import launch
 from jaxlin.core.control import namespace, tiny
 from jaxlin.core.threads import runs
 from jaxlin.core.types import Array
+from jaxlin.interpreter.evaluator import NumpyProgram, kind_of, shared, translated
 
 CAPACITY = 2**15  # numbers in the largest result of a launch, which then stays in the cache
 BLOCKS = 64  # a launch computes only as many of its blocks as it needs to

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlin.autodiff.jaxprs import replaced, rewritten
 from jaxlin.autodiff.staging import Program, Staged
 from jaxlin.core.compiled import MAX_PROGRAMS
 from jaxlin.core.types import Array
+from jaxlin.interpreter.jaxprs import replaced, rewritten
 
 ARBITRARY = 7.618
 

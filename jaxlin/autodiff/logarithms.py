@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import is_defined_in, mapped, replaced
 from jaxlin.autodiff.powers import with_safe_powers
 from jaxlin.core.special import logaddexp, softplus
 from jaxlin.core.types import JaxArray
+from jaxlin.interpreter.jaxprs import is_defined_in, mapped, replaced
 
 
 class _Log(NamedTuple):

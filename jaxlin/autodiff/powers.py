@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import equations, mapped, replaced
 from jaxlin.core.types import Array
+from jaxlin.interpreter.jaxprs import equations, mapped, replaced
 
 PIECEWISE = {"max", "min", "clamp", "select_n"}
 

@@ -13,9 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.indexing import disagree, guarded
-from jaxlin.autodiff.jaxprs import degrees
 from jaxlin.autodiff.staging import Staged, stand_in
 from jaxlin.autodiff.users_functions import stage_scalar
 from jaxlin.core.compiled import MAX_PROGRAMS
@@ -23,6 +21,8 @@ from jaxlin.core.control import namespace
 from jaxlin.core.devices import no_mesh
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array, Flag
+from jaxlin.interpreter.evaluator import evaluate
+from jaxlin.interpreter.jaxprs import degrees
 from jaxlin.models.loss import Loss
 
 PROBED_ROWS, PROBED_COLUMNS = 6, 32

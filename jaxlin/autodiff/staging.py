@@ -15,11 +15,11 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import equations, is_defined_in, literal_value, replaced, rewritten
 from jaxlin.core.control import is_traced
 from jaxlin.core.devices import full_precision
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array
+from jaxlin.interpreter.jaxprs import equations, is_defined_in, literal_value, replaced, rewritten
 
 # The functions in these folders read nothing that a user can change.
 LIBRARIES = (*jax.__path__, str(Path(__file__).parents[1]))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff.jaxprs import CALLS, body_of, literal_value
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.types import Array
+from jaxlin.interpreter.jaxprs import CALLS, body_of, literal_value
 
 SMOOTH = {"logaddexp", "softplus", "log_sigmoid", "log_ndtr", "ndtr"}
 SMOOTH |= {"safe_log", "safe_power", "safe_root"}

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.indexing import disagree, guarded
 from jaxlin.autodiff.logarithms import with_safe_logarithms
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.core.control import is_traced
 from jaxlin.core.types import Array, Flag
+from jaxlin.interpreter.evaluator import evaluate
 
 
 def stage_scalar(

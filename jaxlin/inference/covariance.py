@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxlin.analysis.leverage import inverse_root, left_out_slopes, leverages
 from jaxlin.autodiff.by_row import curvatures_at
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.coordinates.design import WELL_CONDITIONED, Design
 from jaxlin.core.control import EPSILON
 from jaxlin.core.record import Record, static
@@ -19,6 +18,7 @@ from jaxlin.inference.dispersion import dispersion
 from jaxlin.inference.estimates import Estimates
 from jaxlin.inference.few_units import HEAVY, Directions, HeavyUnits
 from jaxlin.inference.reliability import require_reliable_curvature
+from jaxlin.interpreter.evaluator import evaluate
 from jaxlin.models.params import Params
 from jaxlin.objectives.rows_at import RowsAt, rows_in_a_part, sum_over_rows
 from jaxlin.problems.plan import Traits

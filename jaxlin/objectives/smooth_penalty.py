@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
 from jaxlin.core.control import namespace
 from jaxlin.core.record import Record, static
 from jaxlin.core.types import Array, Scalar
+from jaxlin.interpreter.evaluator import evaluate
 
 PROBES = 4
 

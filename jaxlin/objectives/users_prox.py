@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.staging import Staged
 from jaxlin.core.control import EPSILON, loosened, namespace, tiny
 from jaxlin.core.record import static
 from jaxlin.core.types import Array, Flag, Scalar
+from jaxlin.interpreter.evaluator import evaluate
 from jaxlin.objectives.nonsmooth import Nonsmooth
 
 INSTANT = 1e-30  # a step so short that the prox only enforces constraints

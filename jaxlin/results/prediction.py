@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.autodiff.by_row import over_rows
-from jaxlin.autodiff.evaluator import evaluate
 from jaxlin.autodiff.row_loss import RowLoss, row_loss
 from jaxlin.autodiff.staging import Staged, stage
 from jaxlin.autodiff.users_functions import require_in_range
@@ -20,10 +19,12 @@ from jaxlin.core.compiled import in_callers_trace
 from jaxlin.core.control import is_traced, loosened, namespace
 from jaxlin.core.devices import no_mesh, sharded_automatically
 from jaxlin.core.record import Record, static
+from jaxlin.core.threads import share
 from jaxlin.core.types import Array, Flag, JaxArray
 from jaxlin.inputs.checks import require_offset_for_each
 from jaxlin.inputs.labels import Coding
 from jaxlin.inputs.placeholders import placeholder
+from jaxlin.interpreter.evaluator import evaluate
 from jaxlin.models.loss import Loss, takes
 from jaxlin.problems.learned import Learned
 from jaxlin.problems.target import Target
@@ -230,8 +231,13 @@ class Response(Record):
         classes = 1 if self.coding is None else len(self.coding.codes)
         shared = _Shared(function, self.loss.shape, args)
         cost = max(math.prod(self.loss.shape), classes)
-        results = over_rows(_of_row, shared, eta.T, np.empty((len(eta), 0)), cost=cost)
-        return np.moveaxis(results, -1, 0).copy()
+
+        def in_thread(first: int, stop: int) -> Array:
+            rows = eta[first:stop].T.copy()
+            results = over_rows(_of_row, shared, rows, np.empty((stop - first, 0)), cost=cost)
+            return np.moveaxis(results, -1, 0)
+
+        return np.ascontiguousarray(np.concatenate(share(in_thread, len(eta), 2 * cost * len(eta))))
 
 
 class _Shared(Record):

@@ -17,6 +17,7 @@ from jaxlin.solvers.batched import Fits, Proposals, batched_newton
 from jaxlin.solvers.interior_point import interior_point
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.solvers.solve import Options, Solution, solve
+from jaxlin.solvers.starts import lowest
 from jaxlin.status.verdict import Evidence, verdict
 from jaxlin.steps.certificate import smooth_optimality
 from jaxlin.steps.line_search import ROUNDED_CHANGE
@@ -25,6 +26,9 @@ from jaxlin.steps.shared_model import SharedModel
 ROUGH = 1e-3  # a looser tolerance asks only for a good start, which needs no certificate
 LOOSEST = 0.1  # beyond this, the last Newton step is too long to be taken unchecked
 PRECISE = 1e-5  # a tighter one asks for the coefficients, and not only the objective
+
+
+MAX_FAILURES = 2  # steps that do not descend, after which a strength needs a line search
 
 
 class Method(NamedTuple):
@@ -59,6 +63,8 @@ def solve_strengths(
         before, alone, start = int(found.n_iter[k]), objective.at(lams[k]), found.x[k].copy()
         if solver.finds_kinks:  # it cannot go on from where another round ended
             return interior_point(alone, start, options)
+        if k and before:  # the shared steps may have led nowhere
+            start = lowest(alone, [start, found.x[k - 1].copy()])
         left = max(0, options.max_iter - before)
         own = options._replace(max_iter=left, tol=min(options.tol, LOOSEST))
         solution = solve(solver, alone, start, own)
@@ -88,6 +94,7 @@ class _Window(Fits):
         """What the Hessian is multiplied by, to shorten steps after one has failed."""
         self._careful = np.zeros(len(lams), bool)
         """Marks the strengths whose steps need a factorisation each."""
+        self._failures = np.zeros(len(lams), int)
         self._model: SharedModel | None = None
         self._age = 0
 
@@ -134,7 +141,9 @@ class _Window(Fits):
 
     def is_hopeful(self, todo: Array, steps: Proposals, shrinkage: Array) -> Array:
         beyond_float32 = self._last.careful & ~steps.certain & (steps.optimality < ROUGH)
-        return np.isfinite(steps.optimality) & ~beyond_float32
+        return (
+            np.isfinite(steps.optimality) & ~beyond_float32 & (self._failures[todo] < MAX_FAILURES)
+        )
 
     def advance(self, todo: Array, x: Array, steps: Proposals, *, fast: bool) -> Array:
         if self._age > 2 and not fast:
@@ -154,6 +163,7 @@ class _Window(Fits):
         lower = (above_tangent <= steps.decrement) & np.isfinite(bend + losses)
         self._losses[todo[lower]], self._slopes[todo[lower]] = losses[lower], slopes[lower]
         self._stiffness[todo[~lower]] *= 4
+        self._failures[todo[~lower]] += 1
         return lower
 
 

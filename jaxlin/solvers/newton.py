@@ -29,6 +29,7 @@ SLOPE_LEFT = 0.2
 SUFFICIENT = 0.15
 
 NEAR_ZERO_DAMPING = 1e-15
+SETTLED = 1e-7  # a step, relative to the parameters
 
 
 class Newton(Solver):
@@ -59,7 +60,7 @@ class Newton(Solver):
 
     def direction(self, objective: Objective, move: Move) -> Move:
         dense = None if self.hessian == "auto" else self.hessian == "dense"
-        hessian = curvature_at(objective, move.point, dense, next_damping(move))
+        hessian = curvature_at(objective, move.point, dense, next_damping(objective, move))
         return move._replace(newton=newton_step(objective, move.point, hessian))
 
     def step(self, objective: Objective, last: Move) -> Move:
@@ -90,7 +91,7 @@ def along_newton_step(objective: Objective, last: Move, flat: float) -> Move:
     return last._replace(point=point, size=t, moved=moved)
 
 
-def next_damping(move: Move) -> Scalar:
+def next_damping(objective: Objective, move: Move) -> Scalar:
     """A safeguard: what is added to the Hessian's unit diagonal, if it turns out to be singular.
 
     As in the Levenberg-Marquardt method, it rises after a damped step that had to be cut short, and
@@ -107,4 +108,6 @@ def next_damping(move: Move) -> Scalar:
     was_cut_short = size < 0.5
     adapted = where(was_cut_short, damping / (size + tiny(last.direction)), damping / (10 * size))
     is_adapting = (damping > least) | ((damping == least) & was_cut_short)
+    if objective.nonsmooth is not None:  # a damped model certifies nothing, so its damping must end
+        is_adapting &= move.moved & (last.distance > loosened(SETTLED, last.direction))
     return where(is_adapting, xp.clip(adapted, least, 1.0), usual)

@@ -147,7 +147,7 @@ def _with_new_hessian(objective: LinearObjective, move: Move, rows: int, *, care
     while True:
         sample = objective.sample(rows)
         matrix = sample.hessian(objective.off_cusps(point.x), np.float32 if rough else float)
-        hessian = UpdatedHessian(matrix, next_damping(move))
+        hessian = UpdatedHessian(matrix, next_damping(objective, move))
         metric = Metric(hessian, point.x, sample.row_count, rough, replacement)
         newton, exact = _steered(objective, point, metric), sample is objective and not rough
         if exact or not careful or _is_resolved(newton, metric, n):

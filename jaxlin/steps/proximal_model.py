@@ -26,6 +26,9 @@ from jaxlin.steps.fista import Descent, Iterate, fista_step
 MAX_ROUNDS = 50
 GRADIENT_STEPS = 30  # gradient steps in the first round; each later round takes this many more
 MOST_GRADIENT_STEPS = 300
+# If the Hessian is singular or ill conditioned, gradient steps only bring back what a Newton step
+# has put on a kink. So after these rounds, Newton steps prune until one goes all the way.
+EAGER_ROUNDS = 2
 ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
 SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
 NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
@@ -57,8 +60,8 @@ class _FaceStep(NamedTuple):
     solved: Solved
     on_course: Flag
     """Whether the kinks are right, so that Newton steps alone will finish."""
-    pruning: Flag = np.False_
-    """Whether a singular face led to a kink. Gradient steps would only undo that."""
+    blocked: Flag = np.False_
+    """Whether it met a kink on its way."""
 
 
 class _Round(NamedTuple):
@@ -78,7 +81,9 @@ def minimise_model(curvature: Curvature, point: Point, penalty: Nonsmooth) -> So
 
     def next_round(last: _Round) -> _Round:
         old = last.iterate
-        faced, solved, on_course, pruning = newton_on_face(model, old)
+        faced, solved, on_course, blocked = newton_on_face(model, old)
+        is_singular = solved.pivot < loosened(SINGULAR, point.x)
+        pruning = blocked & (is_singular | (last.rounds >= EAGER_ROUNDS))
         steps = curvature.xp.minimum(GRADIENT_STEPS * (last.rounds + 1), MOST_GRADIENT_STEPS)
         new = cond(
             on_course | pruning, lambda: faced, lambda: _gradient_steps(model, metric, faced, steps)
@@ -156,10 +161,8 @@ def _face_step(model: _Model, old: Iterate) -> _FaceStep:
     # A coefficient on the verge of leaving zero may cross it by rounding alone.
     noise = solved.step**2 @ curvature.scale <= NOISE_MARGIN * curvature.noise
     on_course = solved.complete & (noise | ((reach >= 1) & (size == 1))) & settled.all()
-    pruning = (
-        (solved.pivot < loosened(SINGULAR, old.z)) & (reach < 1) & (face.group_hessian is None)
-    )
-    return _FaceStep(new, solved._replace(complete=on_course & exact), on_course, pruning)
+    blocked = (reach < 1) & (face.group_hessian is None)
+    return _FaceStep(new, solved._replace(complete=on_course & exact), on_course, blocked)
 
 
 def _semismooth_steps(model: _Model, old: Iterate) -> _FaceStep:

@@ -9,14 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
+from scipy.special import polygamma
 
 import jaxlin as jl
-from jaxlin.autodiff import primitives
 from jaxlin.autodiff.by_row import curvatures_at, each_row, slopes_at
-from jaxlin.autodiff.evaluator import evaluate, translated
-from jaxlin.autodiff.jaxprs import equations
 from jaxlin.autodiff.row_loss import RowLoss, row_loss
 from jaxlin.core.compiled import call
+from jaxlin.interpreter import elementwise, primitives
+from jaxlin.interpreter.evaluator import evaluate, translated
+from jaxlin.interpreter.jaxprs import equations
 
 ODD = np.array(
     [-np.inf, -1e300, -800, -2, -1, -0.5, -0.0, 0.0, 1e-9, 0.5, 1, 3, 800, np.inf, np.nan]
@@ -38,6 +39,11 @@ UNARY = [
     "expm1",
     "log",
     "log1p",
+    "log2",
+    "round",
+    "bessel_i0e",
+    "bessel_i1e",
+    "erf_inv",
     "logistic",
     "sin",
     "cos",
@@ -82,6 +88,13 @@ ELEMENTWISE = {
         jnp.ones_like(a), jnp.nan_to_num(abs(a)).clip(0.25, 1e3)
     ),
     "digamma": lambda a, b: lax.digamma(jnp.where(a == 0, 2, a)),  # JAX's versions differ at 0
+    "rint": lambda a, b: jnp.round(a),
+    "fused": lambda a, b: lax.fmuladd(a, b, jnp.full_like(a, 3)),
+    "bits": lambda a, b: [
+        jnp.copysign(a, jnp.nan_to_num(b)),
+        lax.shift_right_logical(a.astype(int), 3),
+        a.astype(int) << 2,
+    ],
     "clamp": lambda a, b: lax.clamp(a, b, jnp.ones_like(a)),
     "logic": lambda a, b: [(a > 0) & (b > 0), (a > 0) | (b > 0), (a > 0) ^ (b > 0), ~(a > 0)],
     "where": lambda a, b: jnp.where(a > b, a, jnp.copy(b)),
@@ -105,6 +118,8 @@ def assert_as_compiled(function, *args):
 def test_elementwise_primitives_on_infinities_nan_and_signed_zeros(name):
     for actual, expected in zip(*assert_as_compiled(ELEMENTWISE[name], *PAIRS), strict=True):
         zero = expected == 0
+        if name in ("bessel_i1e", "erf_inv"):  # SciPy loses the sign of a zero
+            continue
         if name in ("max", "min", "clamp"):  # neither library promises which of two zeros it gives
             zero &= PAIRS.all(axis=0)
         np.testing.assert_array_equal(np.signbit(actual[zero]), np.signbit(expected[zero]))
@@ -197,8 +212,9 @@ def test_every_primitive_in_the_table_is_tried():
     with jax.enable_x64(True):
         jaxprs = [jax.make_jaxpr(each)(*PAIRS) for each in ELEMENTWISE.values()]
         jaxprs += [jax.make_jaxpr(each)(np.ones(6), np.ones(3)) for each in STRUCTURAL.values()]
+    jaxprs += [jax.make_jaxpr(each)(np.ones(3)) for each in SPECIAL.values()]
     tried = {eqn.primitive.name for each in jaxprs for eqn in equations(each)}
-    table = {*primitives.ELEMENTWISE, *primitives.CONFIGURED, *primitives.STRUCTURAL}
+    table = {*elementwise.ELEMENTWISE, *elementwise.CONFIGURED, *primitives.STRUCTURAL}
     assert table - tried <= {"stack", "unstack", "one_minus_square"}  # only in some versions of JAX
 
 
@@ -229,16 +245,36 @@ def test_the_derivatives_of_random_losses(steps):
 
 
 def test_a_primitive_that_the_table_lacks_is_compiled(compilations):
-    row = row_loss(jl.loss(lambda eta, y: y * jax.scipy.special.i0e(eta)), (), ())
+    row = row_loss(jl.loss(lambda eta, y: y * jax.scipy.special.zeta(2.0, eta)), (), ())
     eta = np.linspace(0.1, 3, 7)
     values, _ = slopes_at(row, eta, np.full(7, 2.0))
     assert len(compilations) == 1
-    np.testing.assert_allclose(values, 2 * np.i0(eta) * np.exp(-eta), rtol=1e-12)
+    np.testing.assert_allclose(values, 2 * polygamma(1, eta), rtol=1e-12)
+
+
+SPECIAL = {
+    "log_ndtr": lambda x: jax.scipy.special.log_ndtr(-9 * x),
+    "betaln": lambda x: jax.scipy.special.betaln(x, 3.0),
+    "sinpi": lambda x: lax.sinpi(9 * x) + lax.cospi(-7 * x) + lax.atan2pi(x, 1 - x),
+    "gammainc": lambda x: jax.scipy.special.gammainc(2.0, x) * jax.scipy.special.gammaincc(3.0, x),
+    "betainc": lambda x: jax.scipy.special.betainc(2.0, 3.0, x),
+    "sort": lambda x: jnp.sort(jnp.sin(9 * x)),
+    "running": lambda x: (
+        lax.cumlogsumexp(x, reverse=True) + lax.cummax(x % 0.3) + lax.cummin(x % 0.4)
+    ),
+    "polynomial": lambda x: lax.polynomial(x, [1.0, -2.0, 3.0]) + lax.fma(x, x, x),
+    "nextafter": lambda x: lax.nextafter(x, 2 * x) - x,
+}
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions(name):
+    assert_as_compiled(SPECIAL[name], np.linspace(0.07, 0.93, 8))
 
 
 def test_repeated_and_unused_operations_are_dropped(monkeypatch):
     calls = []
-    monkeypatch.setitem(primitives.ELEMENTWISE, "exp", lambda x: calls.append(x) or np.exp(x))
+    monkeypatch.setitem(elementwise.ELEMENTWISE, "exp", lambda x: calls.append(x) or np.exp(x))
 
     def function(x):
         jnp.exp(2 * x), jnp.sort(x)

@@ -11,9 +11,9 @@ import pytest
 import scipy.sparse
 
 import jaxlin as jl
-from jaxlin.autodiff.jaxprs import equations
 from jaxlin.autodiff.staging import stage
 from jaxlin.core import devices
+from jaxlin.interpreter.jaxprs import equations
 from tests.support import assert_close, data
 
 X, Y = data()

@@ -14,12 +14,13 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jaxlin.autodiff import primitives
-from jaxlin.autodiff.jaxprs import CALLS, body_of, literal_value, unchanged_input
-from jaxlin.autodiff.primitives import Rule, Values, rule_for, with_row_axes
 from jaxlin.core.compiled import MAX_PROGRAMS, call
 from jaxlin.core.control import namespace
 from jaxlin.core.devices import no_mesh
+from jaxlin.interpreter import elementwise
+from jaxlin.interpreter.elementwise import Rule, Values
+from jaxlin.interpreter.jaxprs import CALLS, body_of, literal_value, unchanged_input
+from jaxlin.interpreter.primitives import rule_for, with_row_axes
 
 Kind = tuple[tuple[int, ...], np.dtype]
 """The shape and type of an argument, for one row."""
@@ -125,13 +126,13 @@ class NumpyProgram:
 
     def _choice(self, which: int, if_false: int, if_true: int) -> int:
         """``np.where`` branches, and so takes up to ten times as long as masking the bits does."""
-        rule: Rule = primitives.blended
+        rule: Rule = elementwise.blended
         cases = [if_false, if_true]
         if _is_zero(self._slots[if_false]):
-            rule, cases = primitives.masked, [if_true]
+            rule, cases = elementwise.masked, [if_true]
         elif _is_zero(self._slots[if_true]):
-            rule, cases = primitives.unmasked, [if_false]
-        mask = self._step(("mask", which), primitives.bit_mask, (which,), fold=True)
+            rule, cases = elementwise.unmasked, [if_false]
+        mask = self._step(("mask", which), elementwise.bit_mask, (which,), fold=True)
         return self._step((rule, mask, *cases), rule, (mask, *cases), fold=True)
 
     def _step(self, key: Hashable, rule: Rule, sources: tuple[int, ...], *, fold: bool) -> int:

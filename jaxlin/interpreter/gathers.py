@@ -15,7 +15,7 @@ Values = NDArray[Any]
 
 
 def dynamic_slice(eqn: Any, operand: Values, *starts: Values) -> Values:
-    return operand[_window(operand, starts, eqn.params["slice_sizes"])]
+    return _taken(operand, _window(operand, starts, eqn.params["slice_sizes"]))
 
 
 def dynamic_update_slice(eqn: Any, operand: Values, update: Values, *starts: Values) -> Values:
@@ -27,7 +27,7 @@ def dynamic_update_slice(eqn: Any, operand: Values, update: Values, *starts: Val
 def gather(eqn: Any, operand: Values, indices: Values) -> Values:
     shape = eqn.outvars[0].aval.shape
     index, inside = _entries(operand, indices, shape, *eqn.params["dimension_numbers"])
-    taken = operand[index]
+    taken = _taken(operand, index)
     if eqn.params["mode"] == GatherScatterMode.FILL_OR_DROP:
         taken = np.where(inside, taken, np.asarray(eqn.params["fill_value"], taken.dtype))
     return np.broadcast_to(taken, (*shape, *taken.shape[-2:]))
@@ -45,6 +45,13 @@ def scatter(eqn: Any, operand: Values, indices: Values, updates: Values) -> Valu
     else:
         np.add.at(result, chosen, updates[kept])
     return result
+
+
+def _taken(operand: Values, index: tuple[Values, ...]) -> Values:
+    """``operand[index]``, which is many times quicker if all the rows read the same entries."""
+    if any(place.shape[-2:] != (1, 1) for place in index[:-2]) or len(index) == 2:
+        return operand[index]
+    return operand[tuple(place[..., 0, 0] for place in index[:-2])]
 
 
 def _writable(operand: Values, *others: Values) -> Values:

@@ -5,18 +5,13 @@ are made together and for the rows. Either axis has length 1 where the value doe
 it, and a scalar that varies along neither may have no axes at all.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from jaxlin.autodiff import gathers
-
-Values = NDArray[Any]
-Rule = Callable[..., Any]
+from jaxlin.interpreter import gathers
+from jaxlin.interpreter.elementwise import CONFIGURED, ELEMENTWISE, Rule, Values
 
 
 def rule_for(eqn: Any) -> Rule | None:
@@ -34,144 +29,6 @@ def rule_for(eqn: Any) -> Rule | None:
 
 def with_row_axes(values: Values) -> Values:
     return values if values.ndim else values.reshape(1, 1)
-
-
-def _special(name: str) -> Rule:
-    def function(*inputs: Values) -> Values:
-        import scipy.special  # imported here because most losses never need its 40 ms
-
-        return getattr(scipy.special, name)(*inputs)
-
-    return function
-
-
-def _select(which: Values, *cases: Values) -> Values:
-    if which.dtype == bool:
-        return np.where(which, cases[1], cases[0])
-    return np.choose(which, cases, mode="clip")
-
-
-def bit_mask(which: Values) -> Values:
-    """All the bits of a float64 where ``which`` holds, and none elsewhere."""
-    return np.negative(which, dtype=np.int64)
-
-
-def masked(mask: Values, x: Values) -> Values:
-    """``np.where(mask, x, 0.0)``"""
-    return (x.view(np.int64) & mask).view(np.float64)
-
-
-def unmasked(mask: Values, x: Values) -> Values:
-    """``np.where(mask, 0.0, x)``"""
-    return masked(~mask, x)
-
-
-def blended(mask: Values, if_false: Values, if_true: Values) -> Values:
-    """``np.where(mask, if_true, if_false)``"""
-    bits = if_false.view(np.int64)
-    return ((bits ^ if_true.view(np.int64)) & mask ^ bits).view(np.float64)
-
-
-ELEMENTWISE: dict[str, Rule] = {
-    "add": np.add,
-    "add_any": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "rem": np.fmod,
-    "neg": np.negative,
-    "abs": np.absolute,
-    "sign": lambda x: np.where(x == 0, x, np.sign(x)),  # XLA keeps the sign of a zero
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "max": np.maximum,
-    "min": np.minimum,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
-    "square": np.square,
-    "one_minus_square": lambda x: (1 + x) * (1 - x),
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "cbrt": np.cbrt,
-    "pow": np.float_power,
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "logistic": lambda x: 1 / (1 + np.exp(-x)),
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "atan2": np.arctan2,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "tanh": np.tanh,
-    "asinh": np.arcsinh,
-    "acosh": np.arccosh,
-    "atanh": np.arctanh,
-    "erf": _special("erf"),
-    "erfc": _special("erfc"),
-    "lgamma": lambda x: _special("gammaln")(np.where(x == -np.inf, np.inf, x)),
-    "digamma": _special("digamma"),
-    "polygamma": _special("polygamma"),
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "is_finite": np.isfinite,
-    "select_n": _select,
-}
-
-
-def _division(eqn: Any) -> Rule:
-    """XLA rounds a quotient of integers towards zero."""
-    if eqn.outvars[0].aval.dtype.kind == "f":
-        return np.divide
-    return lambda a, b: (a - np.fmod(a, b)) // b
-
-
-def _integer_power(eqn: Any) -> Rule:
-    """A whole power by repeated squaring, as in XLA. NumPy's own takes ten times as long."""
-
-    def power(x: Values, exponent: int) -> Values:
-        if exponent < 0:
-            return 1 / power(x, -exponent)
-        if exponent < 2:
-            return x if exponent else np.ones_like(x)
-        even = np.square(power(x, exponent // 2))
-        return even * x if exponent % 2 else even
-
-    return functools.partial(power, exponent=eqn.params["y"])
-
-
-def _conversion(eqn: Any) -> Rule:
-    """XLA turns NaN into the integer 0, and a float that is out of range into the nearest one."""
-    source, target = eqn.invars[0].aval.dtype, eqn.params["new_dtype"]
-    if source.kind != "f" or target.kind not in "iu":
-        return lambda x: x.astype(target, copy=False)
-    limits = np.iinfo(target)
-
-    def saturated(x: Values) -> Values:
-        inside = np.where(x > limits.min, x, np.where(x == x, limits.min, 0)).astype(target)
-        return np.where(x >= limits.max, limits.max, inside)
-
-    return saturated
-
-
-# These depend on an equation's parameters, so each entry makes the function.
-CONFIGURED: dict[str, Callable[[Any], Rule]] = {
-    "div": _division,
-    "integer_pow": _integer_power,
-    "convert_element_type": _conversion,
-}
 
 
 def _shape(eqn: Any) -> tuple[int, ...]:
@@ -247,6 +104,12 @@ def _position(find: Rule) -> Rule:
     return lambda eqn, x: find(x, *eqn.params["axes"]).astype(eqn.params["index_dtype"])
 
 
+def _sort(eqn: Any, *operands: Values) -> list[Values]:
+    alike, axis = _alike(*operands), eqn.params["dimension"]
+    order = np.lexsort(alike[: eqn.params["num_keys"]][::-1], axis)
+    return [np.take_along_axis(each, order, axis) for each in alike]
+
+
 def _dot(eqn: Any, a: Values, b: Values) -> Values:
     """A general dot product as a stack of matrix products, with the row axes in front."""
     (a_summed, b_summed), (a_batch, b_batch) = eqn.params["dimension_numbers"]
@@ -285,6 +148,10 @@ STRUCTURAL: dict[str, Rule] = {
     "argmin": _position(np.argmin),
     "cumsum": _accumulation(np.add),
     "cumprod": _accumulation(np.multiply),
+    "cummax": _accumulation(np.maximum),
+    "cummin": _accumulation(np.minimum),
+    "cumlogsumexp": _accumulation(np.logaddexp),
+    "sort": _sort,
     "dot_general": _dot,
     "dynamic_slice": gathers.dynamic_slice,
     "dynamic_update_slice": gathers.dynamic_update_slice,

@@ -1,0 +1,1 @@
+"""Reading a jaxpr, and evaluating it with NumPy."""
