@@ -5,6 +5,7 @@ import numpy as np
 from jaxlin.autodiff.by_row import curvatures_at, slopes_at
 from jaxlin.autodiff.row_loss import RowLoss, telling_rows
 from jaxlin.autodiff.row_minima import row_minima
+from jaxlin.autodiff.staging import stand_in
 from jaxlin.core.control import EPSILON
 from jaxlin.core.types import Array
 
@@ -65,6 +66,17 @@ def is_least_at_row(loss: RowLoss, y: Array) -> bool:
     ends_higher = (values[:, -1] > values[:, 0]).all()
     keeps_pulling = (slopes[:, -1] > 0.99 * np.nan_to_num(slopes).max(axis=1)).all()
     return bool(never_lower and ends_higher and not keeps_pulling)
+
+
+def ignores_shifts(loss: RowLoss, y: Array) -> bool:
+    """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
+    if loss.separate or loss.shape in ((), (1,)):
+        return False
+    y = y[np.arange(16) * len(y) // 16]
+    etas = np.random.default_rng(0).normal(size=(len(y), *loss.shape))
+    etas *= np.geomspace(0.1, 100, len(y))[:, None]
+    slopes = np.nan_to_num(slopes_at(stand_in(loss), etas.T, y)[1], posinf=0, neginf=0)
+    return bool(abs(slopes.sum(axis=0)).max() < 1e-12 * abs(slopes).max())
 
 
 def best_etas(loss: RowLoss, y: Array) -> Array:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlin.autodiff.indexing import disagree, guarded
-from jaxlin.autodiff.staging import Staged, stand_in
+from jaxlin.autodiff.staging import Staged
 from jaxlin.autodiff.users_functions import stage_scalar
 from jaxlin.core.compiled import MAX_PROGRAMS
 from jaxlin.core.control import namespace
@@ -93,16 +93,6 @@ class RowLoss(Record):
     def _as_taken(self, y: Array) -> Array:
         return y.astype(int if self.integer else float)
 
-    def ignores_shifts(self, y: Array) -> bool:
-        """Whether adding one number to all outputs leaves the loss of these targets unchanged."""
-        if self.separate or self.shape in ((), (1,)):
-            return False
-        y = y[np.arange(16) * len(y) // 16]
-        etas = np.random.default_rng(0).normal(size=(len(y), *self.shape))
-        etas *= np.geomspace(0.1, 100, len(y))[:, None]
-        slopes = np.nan_to_num(evaluate(_slopes, stand_in(self), etas, y), posinf=0, neginf=0)
-        return bool(abs(slopes.sum(axis=1)).max() < 1e-12 * abs(slopes).max())
-
     def misreads(self, y: Array) -> Flag:
         """Whether an index that is out of range affects the loss of any of these targets.
 
@@ -154,10 +144,6 @@ def _misreads(loss: RowLoss, copy: RowLoss, y: Array) -> Flag:
     first = y.reshape(len(y), -1)[:, 0].reshape(-1, *[1] * len(loss.shape))
     probes = jnp.concatenate([etas, etas + first]), jnp.concatenate([y, y])
     return disagree(jax.vmap(loss)(*probes)[0], jax.vmap(copy)(*probes)[0]).any()
-
-
-def _slopes(loss: RowLoss, etas: Array, y: Array) -> Array:
-    return jax.vmap(loss)(etas, y)[1]
 
 
 def row_loss(

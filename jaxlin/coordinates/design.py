@@ -98,10 +98,11 @@ class Design(Coordinates):
             idle.reshape(shape.rows, -1)[:, self.dependence.dropped] = True
         live, is_program = live_rows(problem.weights), plan.execution is Execution.PROGRAM
         n, is_shiftless = problem.summary.n, problem.ignores_shifts(loss, y[live])
+        rows = problem.rows(Observed(y, problem.weights, offset), scaling, plan.execution)
         return LinearObjective(
             *self.parts,
             loss=loss,
-            rows=problem.rows(Observed(y, problem.weights, offset), scaling, plan.execution),
+            rows=rows.copied() if plan.copied else rows,
             layout=self.layout(loss, scale),
             sizes=target_sizes(y[live], None if offset is None else offset[live]),
             prefers_dense=plan.factorised,

@@ -97,6 +97,10 @@ class Data(Record):
         """About ``size`` rows, spread through the data."""
         raise NotImplementedError
 
+    def copied(self) -> Data:
+        """The same rows, scaled once and for all if they would otherwise be at each product."""
+        return self
+
     def storing(self, curvature: Callable[[Batch], Array]) -> Data:
         """The same rows with their ``curvature`` kept in each batch, if that saves time here."""
         return self

@@ -17,8 +17,6 @@ from jaxlin.matrices.matrix import HostMatrix
 from jaxlin.matrices.sparse_columns import SparseColumns
 from jaxlin.matrices.tiles import Tiles
 
-COPIED_ELEMENTS = 2**20  # NumPy keeps a scaled copy of no more than these
-
 
 class Execution(enum.Enum):
     """How a solve runs."""
@@ -46,6 +44,5 @@ def host_rows(X: Any, observed: Observed, scaling: Scaling, positions: Array) ->
     if isinstance(X, Sparse):
         design = SparseColumns.of(X.csr if isinstance(live, slice) else X.csr[live], scaling)
     else:
-        view = ScaledView(X, scaling, None if isinstance(live, slice) else live)
-        design = view.copied() if X.size <= COPIED_ELEMENTS else view
+        design = ScaledView(X, scaling, None if isinstance(live, slice) else live)
     return HostRows(design, observed.map(lambda values: values[live]), positions[live])

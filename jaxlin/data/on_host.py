@@ -16,6 +16,7 @@ from jaxlin.matrices.matrix import HostMatrix
 
 # Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
 BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
+COPIED_SAMPLE = 2**19  # entries; a small sample is read several times
 ONE_BLOCK = 2**15  # with no more multiplications, sharing out the rows costs more than the kernel
 VIEWED_ELEMENTS = 2**20  # a block that is read in place should stay in the cache between products
 
@@ -48,6 +49,9 @@ class HostRows(Data):
             return kernel(self.batch())
         return functools.reduce(added, self._in_threads(kernel, added, gram, numbers))
 
+    def copied(self) -> HostRows:
+        return self.replace(X=self.X.copied()) if isinstance(self.X, ScaledView) else self
+
     def storing(self, curvature: Callable[[Batch], Array]) -> HostRows:
         """NumPy takes longer to evaluate a loss than to read a number back."""
         return self.replace(curvature=self.joined(curvature))
@@ -58,7 +62,8 @@ class HostRows(Data):
         return np.concatenate(list(itertools.chain(*threads)), axis=-1)
 
     def sample(self, size: int) -> HostRows:
-        return self.take(sample_index(len(self), size))
+        sample = self.take(sample_index(len(self), size))
+        return sample.copied() if size * self.X.width <= COPIED_SAMPLE else sample
 
     def take(self, rows: Array) -> HostRows:
         observed = self.observed.map(lambda values: values[rows])

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxlin.core.types import Array
-from jaxlin.matrices.triangular import cholesky
+from jaxlin.matrices.triangular import cholesky, solution
 
 # A column whose part outside the span of the others is below this share of its size is there only
 # by rounding. Rounding the data once leaves 1e-16; NIST's hardest regression has 1e-9.
 DEPENDENT = 1e-13
 NEGLIGIBLE = 1e-9  # a smaller part in a dependence is rounding error
-INDEPENDENT = 1e-4  # with no smaller Cholesky pivot, there is no need to search by pivoting
+INDEPENDENT = 300  # if no entry of a factor's inverse is larger, there is no need to pivot
 PANEL_ROWS = 4096
 
 
@@ -103,6 +103,9 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
     # A column is known only to the precision of its entries before centring.
     size = np.hypot(np.linalg.norm(factor, axis=0), means)
     size[size == 0] = 1
+    if found := _if_well_conditioned(np.linalg.qr(factor / size, mode="r"), size):
+        return found
+
     r, pivots = scipy.linalg.qr(factor / size, mode="r", pivoting=True)
     return _split(r[: np.count_nonzero(abs(r.diagonal()) > DEPENDENT)], pivots, size)
 
@@ -113,12 +116,19 @@ def dependence_in_gram(gram: Array) -> Dependence:
     It takes columns that agree to six digits for dependent.
     """
     factor = cholesky(gram.copy())
-    if factor is not None and factor.least_pivot > INDEPENDENT:
-        return _split(factor.lower.T, np.arange(len(gram)), np.ones(len(gram)))
+    if factor and (found := _if_well_conditioned(factor.lower.T, np.ones(len(gram)))):
+        return found
     import scipy.linalg  # most fits never need its 0.2 s
 
     r, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
     return _split(np.triu(r[:rank]), pivots - 1, np.ones(len(gram)))
+
+
+def _if_well_conditioned(r: Array, size: Array) -> Dependence | None:
+    """No dependence at all, if a factor that was found without pivoting shows that clearly."""
+    if len(r) == len(size) and (abs(solution(r, np.eye(len(r)))) < INDEPENDENT).all():
+        return _split(r, np.arange(len(r)), size)
+    return None
 
 
 def _split(r: Array, pivots: NDArray[np.intp], size: Array) -> Dependence:

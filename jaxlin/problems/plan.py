@@ -26,6 +26,9 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 FUSED_WORK = 3e8  # in entries of a dense X
 ETA_WORK = 60  # the loss of one row and output costs NumPy as much as this many entries
 PATH_FITS = 20  # a path evaluates the loss as often as this many fits
+# A scaled copy takes as long as four passes, and halves the time of each exact Hessian.
+COPIED_ENTRIES, COPIED_IF_SAMPLED = 2**23, 2**20
+
 # Up to about this many multiplications in a Hessian, exact Newton on one core beats threads and
 # samples, and a compiled solve is best made one program.
 SMALL_WORK = 2.6e7
@@ -64,7 +67,7 @@ PATH_TOL, LARGE_PATH_TOL, LARGE_PATH_ENTRIES = 1e-7, 1e-4, 150_000
 BATCHED_PARAMETERS = 128  # with more, a Hessian for each draw costs more than fitting it alone
 # Entries of X for which whole fits run in a thread each. With fewer, Python's lock takes most of
 # the time, and with more, one fit keeps the threads busy.
-THREADED_FITS = range(50_000, 10**7)
+THREADED_FITS = range(10**6, 10**7)
 STREAMED_BYTES = 2**26  # a smaller memory map is read like any array
 # Folds, strengths and draws that share the passes over a source, and the entries of their Hessians.
 JOBS_IN_STEP, ENTRIES_IN_STEP = range(16, 257), 2**24
@@ -123,6 +126,8 @@ class Plan(NamedTuple):
     execution: Execution
     jit_loss: bool
     """Whether the loss is compiled where the products with X are not."""
+    copied: bool
+    """Whether NumPy works on a scaled copy of a dense X, or else multiplies by it in place."""
     factorised: bool
     """Whether the Hessian in all the parameters is formed, or else only multiplied by."""
     max_factorised: int
@@ -167,8 +172,7 @@ def choose(
     # XLA has no quick sparse product, and would compile for each number of parameters in use.
     on_host = sparse or kinks or (in_memory and shape.learned > 0 and not takes_batches)
     factorised = prefers_dense(n, shape, penalty) or (on_host and shape.free <= FACTORISED_IN_USE)
-    by_blas = on_host or working_sets
-    solver = named or _solver(summary, penalty, kinks=kinks, on_host=by_blas)
+    solver = named or _solver(summary, penalty, kinks=kinks, exactly=sparse or working_sets)
 
     compiles = jit or (jit is None and named is not None)
     if on_host and placement.is_on_host:
@@ -197,9 +201,12 @@ def choose(
         start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
         jit_loss=compiles_loss(fits * n * shape.rows, jit),
+        copied=entries <= (COPIED_IF_SAMPLED if samples_rows(solver) else COPIED_ENTRIES),
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
-        threaded_blas=in_memory and not by_blas and _leaves_blas_alone(n, shape, execution),
+        threaded_blas=in_memory
+        and not (on_host or working_sets)
+        and _leaves_blas_alone(n, shape, execution),
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None
@@ -295,7 +302,7 @@ def jobs_in_step(shape: Shape) -> int:
     return min(max(ENTRIES_IN_STEP // shape.size**2, JOBS_IN_STEP[0]), JOBS_IN_STEP[-1])
 
 
-def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, on_host: bool) -> Solver:
+def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, exactly: bool) -> Solver:
     n, shape, _, sparse, placement = summary
     if kinks:
         return InteriorPoint()
@@ -303,7 +310,7 @@ def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, on_host: bool) -
         return Newton(hessian="cg")
     if placement is Placement.ACCELERATORS or not prefers_dense(n, shape, penalty):
         return exact_newton(penalty)
-    if placement is Placement.MEMORY and (on_host or _is_small(n, shape)):
+    if placement is Placement.MEMORY and (exactly or _is_small(n, shape)):
         return exact_newton(penalty)
     return SampledNewton()
 

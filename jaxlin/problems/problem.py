@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxlin.autodiff.landscape import ignores_shifts
 from jaxlin.autodiff.row_loss import RowLoss
 from jaxlin.core.record import Record
 from jaxlin.core.threads import side_by_side
@@ -99,7 +100,7 @@ class Problem(Record):
 
         A learned parameter that is held at its start rules that out.
         """
-        return self.shape.pinned is None and loss.ignores_shifts(y)
+        return self.shape.pinned is None and ignores_shifts(loss, y)
 
     @property
     def weight(self) -> float:

@@ -128,7 +128,7 @@ class ManyWeights:
         if problem.summary.placement.is_on_host and not plan.jit_loss:
             self._execution = Execution.NUMPY
         staged = problem.replace(penalty=staged_penalty(problem.penalty, shape))
-        design = Design.of(staged, plan._replace(execution=self._execution))
+        design = Design.of(staged, plan._replace(execution=self._execution, copied=False))
         whole = design.objective(problem.target.loss, problem.target.y, problem.offset)
         self._whole, self._coordinates = whole.replace(rows=None), design.plain
         self._entries, self._objective = self._whole.without_idle()
