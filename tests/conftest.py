@@ -66,7 +66,7 @@ def either_loop(request, monkeypatch):
     """Iterate in NumPy, as one compiled program, and with the sampled Hessian of large data."""
     usual = plan.choose
 
-    def choose(summary, traits, penalty, named, jit, fits=1):
+    def choose(summary, traits, penalty, named, jit):
         chosen = usual(summary, traits, penalty, named, request.param == "compiled")
         chosen = chosen._replace(exact=False)  # so that a quadratic loss iterates too
         if (

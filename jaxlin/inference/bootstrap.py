@@ -146,7 +146,7 @@ def bootstrap(
         Progress("bootstrap", progress, draws) as bar,
     ):
         traits = traits_of(problem, answer.solver)._replace(kinks=answer.solver.finds_kinks)
-        problem, plan = planned(problem, solver, traits, fits=draws // 4)
+        problem, plan = planned(problem, solver, traits)
         found = _Draws(problem, plan, answer, resampling, draws)
         if plan.batched_draws and fit.converged:
             found.solve_together(request.options(Newton()), bar)

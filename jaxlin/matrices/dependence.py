@@ -95,8 +95,6 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
     The factor is for a total weight of one. With ``ones``, a constant is projected out. The
     ``means`` were subtracted from the columns.
     """
-    import scipy.linalg  # most fits never need its 0.2 s
-
     factor = factor[int(ones) :, int(ones) :]
     if ridge.any() or not len(factor):
         factor = np.vstack([factor, np.diag(ridge)])
@@ -105,6 +103,8 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
     size[size == 0] = 1
     if found := _if_well_conditioned(np.linalg.qr(factor / size, mode="r"), size):
         return found
+
+    import scipy.linalg  # most fits never need its 0.2 s
 
     r, pivots = scipy.linalg.qr(factor / size, mode="r", pivoting=True)
     return _split(r[: np.count_nonzero(abs(r.diagonal()) > DEPENDENT)], pivots, size)

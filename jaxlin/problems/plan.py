@@ -25,7 +25,7 @@ from jaxlin.solvers.sampled_newton import SampledNewton
 # compiling takes over half a second, which one call earns back only on very large data.
 FUSED_WORK = 3e8  # in entries of a dense X
 ETA_WORK = 60  # the loss of one row and output costs NumPy as much as this many entries
-PATH_FITS = 20  # a path evaluates the loss as often as this many fits
+
 # A scaled copy takes as long as four passes, and halves the time of each exact Hessian.
 COPIED_ENTRIES, COPIED_IF_SAMPLED = 2**23, 2**20
 
@@ -152,17 +152,9 @@ class PathPlan(NamedTuple):
 
 
 def choose(
-    summary: Summary,
-    traits: Traits,
-    penalty: Penalty,
-    named: Solver | None,
-    jit: bool | None,
-    fits: int = 1,
+    summary: Summary, traits: Traits, penalty: Penalty, named: Solver | None, jit: bool | None
 ) -> Plan:
-    """``named`` is the solver that the user asked for, if any, and ``jit`` the option.
-
-    The call will evaluate the loss about as often as this many ``fits`` do.
-    """
+    """``named`` is the solver that the user asked for, if any, and ``jit`` the option."""
     n, shape, entries, sparse, placement = summary
     in_memory, wants_homotopy = placement is Placement.MEMORY, isinstance(named, Homotopy)
     named = None if wants_homotopy else named
@@ -200,7 +192,7 @@ def choose(
         working_sets=working_sets,
         start_rows=_rows_to_start_from(n, shape) if from_sample else None,
         execution=execution,
-        jit_loss=compiles_loss(fits * n * shape.rows, jit),
+        jit_loss=ETA_WORK * n * shape.rows > FUSED_WORK if jit is None else jit,
         copied=entries <= (COPIED_IF_SAMPLED if samples_rows(solver) else COPIED_ENTRIES),
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
@@ -240,11 +232,6 @@ def choose_path(
 
 def exact_newton(penalty: Penalty) -> Solver:
     return ProximalNewton() if penalty.nonsmooth.terms else Newton()
-
-
-def compiles_loss(etas: int, jit: bool | None) -> bool:
-    """Whether a fit to so many rows times outputs has its loss compiled, if nothing else is."""
-    return ETA_WORK * etas > FUSED_WORK if jit is None else jit
 
 
 def is_automatic(solver: Solver | None) -> bool:

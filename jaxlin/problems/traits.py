@@ -25,11 +25,9 @@ def traits_of(problem: Problem, named: Solver | None, rows: int | None = None) -
     return Traits(quadratic, named is None and has_kinks(problem, rows), target.separate)
 
 
-def planned(
-    problem: Problem, named: Solver | None, traits: Traits, fits: int = 1
-) -> tuple[Problem, Plan]:
+def planned(problem: Problem, named: Solver | None, traits: Traits) -> tuple[Problem, Plan]:
     """The plan, and the problem with its loss set to be evaluated as the plan says."""
-    chosen = plan.choose(problem.summary, traits, problem.penalty, named, problem.jit, fits)
+    chosen = plan.choose(problem.summary, traits, problem.penalty, named, problem.jit)
     require_suited(problem, chosen.solver)
     loss = problem.target.loss.replace(jit=chosen.jit_loss)
     return problem.replace(target=problem.target._replace(loss=loss)), chosen

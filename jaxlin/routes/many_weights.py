@@ -14,7 +14,6 @@ from jaxlin.core.control import TINY
 from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data
 from jaxlin.data.columns import shift_and_spread
-from jaxlin.data.in_memory import Execution
 from jaxlin.data.row_keys import Scheme
 from jaxlin.matrices.block import PairGrams, assembled
 from jaxlin.objectives import chain_rule
@@ -125,10 +124,9 @@ class ManyWeights:
 
     def __init__(self, problem: Problem, plan: Plan, answer: Answer, fits: int) -> None:
         shape, self._problem, self._execution = problem.shape, problem, plan.execution
-        if problem.summary.placement.is_on_host and not plan.jit_loss:
-            self._execution = Execution.NUMPY
+
         staged = problem.replace(penalty=staged_penalty(problem.penalty, shape))
-        design = Design.of(staged, plan._replace(execution=self._execution, copied=False))
+        design = Design.of(staged, plan._replace(copied=False))
         whole = design.objective(problem.target.loss, problem.target.y, problem.offset)
         self._whole, self._coordinates = whole.replace(rows=None), design.plain
         self._entries, self._objective = self._whole.without_idle()

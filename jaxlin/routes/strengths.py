@@ -100,12 +100,12 @@ class Strengths:
     def __init__(self, problem: Problem, solver: Solver | None, request: Request) -> None:
         self._named, self._request = solver, request._replace(progress=False)
         self._tall, traits = problem.summary.n > problem.shape.p, traits_of(problem, solver)
-        problem, plan = planned(problem, solver, traits, plans.PATH_FITS)
+        problem, plan = planned(problem, solver, traits)
         entries, self._reduction = problem.summary.entries, None
         self._as_given = problem
         if plan.reduced:
             self._reduction = Reduction.of(problem)
-            problem, plan = planned(self._reduction.problem, solver, traits, plans.PATH_FITS)
+            problem, plan = planned(self._reduction.problem, solver, traits)
         summary = problem.summary._replace(entries=entries)
         self.problem, self._targets = problem, problem.each_target()
         self._path_plan = plans.choose_path(summary, traits, problem.penalty, solver, plan)
