@@ -5,16 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
-from jaxlin.data.on_host import HostRows
+from jaxlin.data.on_host import host_rows
 from jaxlin.data.tiled import TiledRows
-from jaxlin.inputs.checks import live_rows
 from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling
-from jaxlin.matrices.in_place import ScaledView
-from jaxlin.matrices.matrix import HostMatrix
-from jaxlin.matrices.sparse_columns import SparseColumns
 from jaxlin.matrices.tiles import Tiles
 
 
@@ -36,13 +31,3 @@ def rows_in_memory(X: Any, observed: Observed, scaling: Scaling, execution: Exec
     tiles = Tiles(X, compact=execution is Execution.PROGRAM)
     tiled = TiledRows.of(tiles, observed, scaling)
     return next(tiled.chunks()) if tiles.compact else tiled
-
-
-def host_rows(X: Any, observed: Observed, scaling: Scaling, positions: Array) -> HostRows:
-    live = live_rows(observed.weights)
-    design: HostMatrix
-    if isinstance(X, Sparse):
-        design = SparseColumns.of(X.csr if isinstance(live, slice) else X.csr[live], scaling)
-    else:
-        design = ScaledView(X, scaling, None if isinstance(live, slice) else live)
-    return HostRows(design, observed.map(lambda values: values[live]), positions[live])

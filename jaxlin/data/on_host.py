@@ -11,8 +11,12 @@ import numpy as np
 from jaxlin.core.threads import runs, share
 from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
+from jaxlin.inputs.checks import live_rows
+from jaxlin.inputs.sparse import Sparse
+from jaxlin.matrices.block import Scaling
 from jaxlin.matrices.in_place import ScaledView
 from jaxlin.matrices.matrix import HostMatrix
+from jaxlin.matrices.sparse_columns import SparseColumns
 
 # Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
 BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
@@ -91,3 +95,13 @@ class HostRows(Data):
         # first, and a number that the loss computes as much as ten columns.
         products = X.width * numbers**0.5 / 64 if gram else numbers / 8
         return share(in_thread, len(X), len(X) * (X.cost * (1 + products) + 10 * numbers) / 4)
+
+
+def host_rows(X: Any, observed: Observed, scaling: Scaling, positions: Array) -> HostRows:
+    live = live_rows(observed.weights)
+    design: HostMatrix
+    if isinstance(X, Sparse):
+        design = SparseColumns.of(X.csr if isinstance(live, slice) else X.csr[live], scaling)
+    else:
+        design = ScaledView(X, scaling, None if isinstance(live, slice) else live)
+    return HostRows(design, observed.map(lambda values: values[live]), positions[live])

@@ -9,7 +9,8 @@ import numpy as np
 from jaxlin.core.types import Array
 from jaxlin.data.base import Data, Observed
 from jaxlin.data.columns import column_moments
-from jaxlin.data.in_memory import Execution, host_rows, rows_in_memory
+from jaxlin.data.in_memory import Execution, rows_in_memory
+from jaxlin.data.on_host import host_rows
 from jaxlin.data.row_keys import RowIds, Scheme
 from jaxlin.inputs.sparse import Sparse
 from jaxlin.matrices.block import Scaling

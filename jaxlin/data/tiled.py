@@ -18,6 +18,7 @@ from jaxlin.core.record import static
 from jaxlin.core.threads import share
 from jaxlin.core.types import Array
 from jaxlin.data.base import Batch, Data, Kernel, Observed, added, sample_index
+from jaxlin.data.on_host import HostRows, host_rows
 from jaxlin.matrices.block import Block, Scaling
 from jaxlin.matrices.tiles import Tile, Tiles
 
@@ -51,6 +52,16 @@ class Chunk(Data):
     def sample(self, size: int) -> Chunk:
         period = self.unit * max(1, round(len(self) / size))
         return self.replace(bounds=np.append(self.bounds[:2], period))
+
+    def on_host(self) -> HostRows:
+        """The rows of a compact tile, for NumPy."""
+        n, values = len(self), self.tile.values
+        X = (
+            values.T[:n]
+            if values.ndim == 2
+            else values[: n * self.tile.columns].reshape(n, self.tile.columns)
+        )
+        return host_rows(X, self.observed.map(lambda each: each[:n]), self.scaling, np.arange(n))
 
     def batch(self, start: Array, size: int) -> Batch:
         """A batch that would run past the tile starts earlier, and those rows are dead."""

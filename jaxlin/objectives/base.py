@@ -101,7 +101,11 @@ class Objective(Record):
         """Whether it has fallen to zero along a curve to infinity. It runs on the host."""
         return False
 
-    def solving(self, function: Callable[..., Array], *args: Any) -> Array:
+    def on_host(self) -> Objective:
+        """The same objective, evaluated by NumPy if it would otherwise be one compiled program."""
+        return self
+
+    def solving[T](self, function: Callable[..., T], *args: Any) -> T:
         """``function(self, *args)``, compiled if a whole solve would be."""
         return call(function, self, *args) if self.traceable else function(self, *args)
 

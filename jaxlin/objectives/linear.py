@@ -254,6 +254,11 @@ class LinearObjective(Objective):
             return self.sample(size)
         return self.sample(size).replace(idle=1 - self.active(1.0 * ~self.layout.spread(self.rare)))
 
+    def on_host(self) -> LinearObjective:
+        if not isinstance(self.rows, Chunk):
+            return self
+        return self.replace(rows=self.rows.on_host(), loss=self.loss.replace(jit=False))
+
     def chunks(self) -> Iterator[Chunk]:
         return self.rows.chunks()
 

@@ -48,6 +48,9 @@ class UserUnits(Objective):
     def row_count(self) -> int:
         return self.inner.row_count
 
+    def on_host(self) -> UserUnits:
+        return self.replace(inner=self.inner.on_host())
+
     def chunks(self) -> Iterator[Chunk]:
         return self.inner.chunks()
 

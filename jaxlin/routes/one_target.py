@@ -96,7 +96,7 @@ def _attempt(design: Design, problem: Problem, solver: Solver, options: Options)
         return options.pivot > 0 and _is_singular(solution)
 
     if start is None:
-        solution = run(starts.cold_start(objective, constant_etas))
+        solution = run(starts.cold_start(objective.on_host(), constant_etas))
     else:
         solution = run(objective.centred(design.inward(start[:, :-1], start[:, -1])))
         doubtful = solution.status is not Status.CONVERGED or _is_singular(solution)

@@ -130,6 +130,7 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
     review = Review.first(
         loop.start(solver, objective, objective.feasible(x), history=options.history)
     )
+    on_host = objective.on_host()  # a review evaluates it too seldom to repay another program
     with Progress(type(solver).__name__, options.progress) as progress:
         stretches = _Stretches(solver, objective, options, progress)
         while review.state.running:
@@ -137,16 +138,16 @@ def solve(solver: Solver, objective: Objective, x: Array, options: Options) -> S
             stop = to_host(Stop.of(state)) if objective.traceable else Stop.of(state)
             review = review._replace(state=state, newton=stop.newton)
             if not stop.newton.pivot < options.pivot:
-                review = reviewed(solver, objective, review, stop)
+                review = reviewed(solver, on_host, review, stop)
     state, newton, history = review.state, review.newton, stretches.history()
     point, evidence = state.move.point, state.evidence
     if objective.traceable:
         point, evidence = to_host((point, evidence))
-    if objective.has_vanished(point):
+    if on_host.has_vanished(point):
         evidence, newton = evidence._replace(diverges=True), newton._replace(direction=point.x)
     status, n_iter, value = status_of(evidence), int(state.n_iter), float(objective.total(point))
     if status is Status.CONVERGED and solver.second_order:
-        x, value = _after_last_step(objective, point, newton)
+        x, value = _after_last_step(on_host, point, newton)
         return Solution(x, value, status, n_iter, float(newton.optimality), history, newton)
     lowest = float(state.lowest)
     rose = value - lowest > RISE * (abs(lowest) + abs(value))
