@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxlin.core.arguments import number
+from jaxlin.core.blas import scipy_linalg
 from jaxlin.inputs import checks
 from jaxlin.inputs.frames import Schema, read_training
 from jaxlin.inputs.labels import encode, read_labels
@@ -171,8 +172,7 @@ def _ridge(A: Floats, b: Floats, lam: float) -> Floats:
 
 def _shortest(A: Floats, b: Floats) -> Floats:
     """The least-norm solution of ``A @ x = b``. Sorting and pivoting make units harmless."""
-    import scipy.linalg  # most fits never need its 0.2 s
-
     order = np.argsort(-abs(A).max(axis=0, initial=0))
-    q, r, pivots = scipy.linalg.qr(A.T[order], mode="economic", pivoting=True)
-    return (q @ scipy.linalg.solve_triangular(r, b[pivots], trans="T"))[np.argsort(order)]
+    with scipy_linalg() as linalg:
+        q, r, pivots = linalg.qr(A.T[order], mode="economic", pivoting=True)
+        return (q @ linalg.solve_triangular(r, b[pivots], trans="T"))[np.argsort(order)]

@@ -8,7 +8,7 @@ import pytest
 import jaxlin as jl
 from jaxlin.data.on_host import HostRows
 from jaxlin.data.tiled import TiledRows
-from tests.support import sparse_data
+from tests.support import assert_kkt, sparse_data
 
 LOGISTIC, L1 = jl.logistic01, jl.l1_logistic()
 
@@ -95,3 +95,13 @@ def test_passes_in_memory(call, shape, most_gradients, most_hessians, rows_read)
         sum(n for n, gram in rows_read if gram == g) / shape[0] for g in (False, True)
     )
     assert 0 < gradients <= most_gradients and 0 < hessians <= most_hessians
+
+
+@pytest.mark.parametrize("shape", [(30, 100), (200, 20)])
+def test_a_huber_path_with_y_far_above_delta(shape):
+    """Few rows have any curvature, so most Hessians are singular."""
+    X, y = sparse_data("real", *shape)
+    path = jl.path(jl.huber() + jl.l1(), X, 100 * y, n_lambdas=30)
+    assert path.converged.all() and path.n_iter.mean() < 15
+    for lam, fit in zip(path.lambdas, path, strict=True):
+        assert_kkt(fit.coef, (fit.predict(X) - 100 * y).clip(-1.345, 1.345) @ X, lam, 1e-4)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.scipy.special import zeta
 from scipy.sparse import csr_array
+from scipy.special import polygamma
 
 import jaxlin as jl
 from jaxlin.core.compiled import compiling_afresh
@@ -114,3 +116,10 @@ print(set(sys.modules) & heavy)
 
 def test_common_calls_import_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", COMMON_CALLS], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("rows", [0, 1, 200])
+def test_a_mean_that_numpy_lacks_is_compiled(rows):
+    fit = jl.fit(jl.loss(jl.squared_error, mean=lambda eta: zeta(2.0, 1 + eta**2)), X, REAL)
+    expected = polygamma(1, 1 + fit.decision_function(X[:rows]) ** 2)
+    np.testing.assert_allclose(fit.predict(X[:rows]), expected, rtol=1e-10, strict=True)

@@ -139,10 +139,10 @@ def _by_launches(function: RowFunction, cost: int, loss: OfRow, y: Array, *etas:
         y, etas = np.concatenate([y] * layout[0]), tuple(a.reshape(*loss.shape, -1) for a in etas)
     block = 2 ** max(0, int(math.log2(CAPACITY / BLOCKS / cost)))
     capacity, counts, launched = BLOCKS * block, [], []
-    for first in range(0, len(y), capacity):
+    for first in range(0, max(len(y), 1), capacity):
         count = min(capacity, len(y) - first)
         ys = aligned((capacity, *y.shape[1:]), y.dtype)
-        ys[:count], ys[count : count + block] = y[first : first + count], y[0]
+        ys[:count], ys[count : count + block] = y[first : first + count], y[0] if len(y) else 0
         padded = [aligned((*loss.shape, capacity), float) for _ in etas]
         for buffer, eta in zip(padded, etas, strict=True):
             buffer[..., :count] = eta[..., first : first + count]

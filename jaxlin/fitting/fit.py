@@ -74,8 +74,8 @@ def fit(
         max_iter: the most iterations to take. The default depends on the solver.
         history: record the objective, optimality and step size at each iteration.
         progress: show a progress bar. By default, a long fit has one in a terminal or notebook.
-        jit: whether to compile. By default the automatic solver runs in NumPy on small and
-            middling data, and compiles its passes over large data. A named solver is compiled.
+        jit: whether to compile. By default the automatic solver runs in NumPy, and compiles only
+            its passes over gigabytes of data. A named solver is compiled.
         n_classes: how many classes there are. It is needed only if y is traced and the loss takes
             any number of them.
         mesh: split the rows over these devices. With several processes, each passes its own rows.

@@ -2,7 +2,7 @@
 
 Compiling takes XLA a tenth of a second or more, which a small fit never earns back. JAX still does
 all the differentiation: it traces the function for one row, and the operations in that jaxpr are
-then applied to all the rows at once, from the table in ``primitives.py``.
+then applied to all the rows at once, from the tables in ``elementwise.py`` and ``primitives.py``.
 """
 
 import functools

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.blas import scipy_linalg
 from jaxlin.core.types import Array
 from jaxlin.matrices.triangular import cholesky, solution
 
@@ -49,17 +50,17 @@ class Dependence(NamedTuple):
         theta, shared = self.folded(theta), self.combination.any(axis=1)
         if not shared.any():
             return theta
-        import scipy.linalg  # most fits never need its 0.2 s
-
         columns = np.concatenate([self.kept[shared], self.dropped])
         constraints = np.vstack([np.eye(shared.sum()), self.combination[shared].T])
         constraints *= scale[columns, None]
         # With rows sorted by size, pivoted QR is accurate however much the units differ.
         order = np.argsort(-abs(constraints).max(axis=1))
-        q, r, pivots = scipy.linalg.qr(constraints[order], mode="economic", pivoting=True)
-        targets = theta[:, self.kept[shared][pivots]].T
-        solution = q @ scipy.linalg.solve_triangular(r, targets, trans="T")
-        theta[:, columns[order]] = solution.T * scale[columns[order]]
+        with scipy_linalg() as linalg:
+            q, r, pivots = linalg.qr(constraints[order], mode="economic", pivoting=True)
+            scaled = q @ linalg.solve_triangular(
+                r, theta[:, self.kept[shared][pivots]].T, trans="T"
+            )
+        theta[:, columns[order]] = scaled.T * scale[columns[order]]
         return theta
 
 
@@ -103,10 +104,8 @@ def find_dependence(factor: Array, means: Array, ridge: Array, ones: bool) -> De
     size[size == 0] = 1
     if found := _if_well_conditioned(np.linalg.qr(factor / size, mode="r"), size):
         return found
-
-    import scipy.linalg  # most fits never need its 0.2 s
-
-    r, pivots = scipy.linalg.qr(factor / size, mode="r", pivoting=True)
+    with scipy_linalg() as linalg:
+        r, pivots = linalg.qr(factor / size, mode="r", pivoting=True)
     return _split(r[: np.count_nonzero(abs(r.diagonal()) > DEPENDENT)], pivots, size)
 
 
@@ -118,9 +117,8 @@ def dependence_in_gram(gram: Array) -> Dependence:
     factor = cholesky(gram.copy())
     if factor and (found := _if_well_conditioned(factor.lower.T, np.ones(len(gram)))):
         return found
-    import scipy.linalg  # most fits never need its 0.2 s
-
-    r, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
+    with scipy_linalg() as linalg:
+        r, pivots, rank, _ = linalg.lapack.dpstrf(gram, 10 * DEPENDENT * len(gram) ** 0.5)
     return _split(np.triu(r[:rank]), pivots - 1, np.ones(len(gram)))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxlin.core.blas import scipy_linalg
 from jaxlin.core.control import EPSILON
 from jaxlin.core.types import Array
 from jaxlin.matrices.triangular import Cholesky, cholesky
@@ -57,12 +58,11 @@ class RowSpace:
 
     def _factorise(self) -> None:
         """Form Q by pivoted QR, which with the largest columns first is accurate in any units."""
-        import scipy.linalg  # most fits never need its 0.2 s
-
         A = np.hstack([panel for _, panel in self._panels()])
         sizes = abs(A).max(axis=0)
         order = np.argsort(-sizes)
-        q, r, pivots = scipy.linalg.qr(A.T[order], mode="economic", pivoting=True, overwrite_a=True)
+        with scipy_linalg() as linalg:
+            q, r, pivots = linalg.qr(A.T[order], mode="economic", pivoting=True, overwrite_a=True)
         # Repeated rows leave directions that hold only the rounding errors of their columns.
         noise = 100 * EPSILON * np.sqrt(len(A) * (sizes[order] ** 2 @ q**2))
         real = np.linalg.norm(r, axis=1) > noise

@@ -114,13 +114,11 @@ class SourceProblem(Problem):
         return np.linalg.qr(self.source.hosts.stack(own).reshape(-1, width), mode="r")
 
     def rotated(self, centre: Array, scale: Array, basis: Array) -> Self:
-        import scipy.linalg  # most fits never need its 0.2 s
-
         ones = self.shape.width > self.shape.p
-        rotation = (
-            Scaling(centre, 1 / scale, ones),
-            scipy.linalg.block_diag(basis, np.eye(int(ones))),
-        )
+        widened = np.pad(basis, (0, int(ones)))
+        if ones:
+            widened[-1, -1] = 1
+        rotation = Scaling(centre, 1 / scale, ones), widened
         return super().rotated(centre, scale, basis).replace(rotation=rotation)
 
     def weighted(self, scheme: Scheme) -> Self:

@@ -233,7 +233,7 @@ class Response(Record):
         cost = max(math.prod(self.loss.shape), classes)
 
         def in_thread(first: int, stop: int) -> Array:
-            rows = eta[first:stop].T.copy()
+            rows = eta[first:stop].T.astype(float, order="C")
             results = over_rows(_of_row, shared, rows, np.empty((stop - first, 0)), cost=cost)
             return np.moveaxis(results, -1, 0)
 

@@ -59,10 +59,8 @@ class _Draws(Fits):
         fits = np.arange(count)
         if objective.rows.is_fused:  # a compiled pass has a fixed number of fits
             fits = np.resize(fits, len(self._penalties))
-        theta, dtype = (
-            layout.table(x if len(x) == 1 < count else x[fits]),
-            self._dtype if renew else None,
-        )
+        is_shared = len(x) < count
+        theta, dtype = layout.table(x if is_shared else x[fits]), self._dtype if renew else None
         kernel = chain_rule.ManyWeightings(objective.loss, theta, todo[fits], dtype)
         numbers = len(fits) * layout.outputs // LONGER_BLOCKS + 1
         gradients, grams = objective.rows.sum(kernel, numbers=numbers)
@@ -73,7 +71,7 @@ class _Draws(Fits):
             hessians = grams.reshape(count, -1)[:, assembled(places, layout.entries)]
             self._hessians[todo] = hessians
             if objective.gauge is not None:
-                typical = np.nanmedian(hessians, axis=0).astype(float)
+                typical = np.nan_to_num(hessians, posinf=0, neginf=0).mean(axis=0, dtype=float)
                 self._hessians[todo] += objective.fix_gauge(typical, objective.gauge) - typical
 
     def propose(self, todo: Array, x: Array) -> Proposals:
