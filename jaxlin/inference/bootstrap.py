@@ -22,7 +22,7 @@ from jaxlin.inference.estimates import Estimates, tail
 from jaxlin.inference.resampling import PoissonDraws, Resampling, read_clusters
 from jaxlin.models.model import ModelLike, as_model
 from jaxlin.objectives.penalty_parts import staged_penalty
-from jaxlin.problems.plan import FACTORISED_IN_USE, Plan
+from jaxlin.problems.plan import FACTORISED_IN_USE, Plan, jit_for_draws
 from jaxlin.problems.problem import Given, Problem
 from jaxlin.problems.traits import planned, traits_of
 from jaxlin.results.fits import Fit
@@ -213,7 +213,10 @@ class _Draws:
     ) -> str:
         """Solve the remaining draws one at a time, and return the cause of the first failure."""
         problem, whole, cause = self._problem, self._answer, ""
-        problem = problem.replace(penalty=staged_penalty(problem.penalty, problem.shape))
+        problem = problem.replace(
+            penalty=staged_penalty(problem.penalty, problem.shape),
+            jit=jit_for_draws(problem.penalty, len(self.solved), problem.jit),
+        )
         if whole.converged:
             problem = problem.replace(start=whole.coefficients)
 

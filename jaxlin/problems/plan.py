@@ -65,6 +65,7 @@ COMPRESSED_COLUMNS = 1500  # with more, the Gram matrix of a working set is usua
 PATH_TOL, LARGE_PATH_TOL, LARGE_PATH_ENTRIES = 1e-7, 1e-4, 150_000
 
 BATCHED_PARAMETERS = 128  # with more, a Hessian for each draw costs more than fitting it alone
+COMPILED_DRAWS = 100  # a user's prox cannot be batched, and compiling saves 40 ms on each draw
 # Entries of X for which whole fits run in a thread each. With fewer, Python's lock takes most of
 # the time, and with more, one fit keeps the threads busy.
 THREADED_FITS = range(10**6, 10**7)
@@ -228,6 +229,13 @@ def choose_path(
         compressed=compressed,
         in_windows=in_windows,
     )
+
+
+def jit_for_draws(penalty: Penalty, draws: int, jit: bool | None) -> bool | None:
+    """The option with which a bootstrap fits its draws one at a time."""
+    if jit is None and penalty.nonsmooth.has(Custom) and draws >= COMPILED_DRAWS:
+        return True
+    return jit
 
 
 def exact_newton(penalty: Penalty) -> Solver:

@@ -46,6 +46,13 @@ def test_every_draw_is_solved_fully(name):
             assert_close(found.params[key][k], value, 1e-6)
 
 
+def test_a_users_prox_gives_the_draws_of_the_built_in_one():
+    own = jl.penalty(lambda w: abs(w).sum(), lambda v, step: v - v.clip(-step, step))
+    X, y = data("binary")
+    found, expected = (jl.bootstrap(jl.logistic01 + 9 * each, X, y, 100) for each in (own, jl.l1()))
+    assert_close(found.coef, expected.coef, 1e-6)
+
+
 @given(st.integers(0, 99), st.integers(2, 3000), st.integers(0, 70), st.integers(1, 40))
 def test_a_draw_does_not_depend_on_its_batch(seed, n, first, size):
     resampling = Resampling(seed, n, None)
