@@ -65,7 +65,7 @@ COMPRESSED_COLUMNS = 1500  # with more, the Gram matrix of a working set is usua
 PATH_TOL, LARGE_PATH_TOL, LARGE_PATH_ENTRIES = 1e-7, 1e-4, 150_000
 
 BATCHED_PARAMETERS = 128  # with more, a Hessian for each draw costs more than fitting it alone
-COMPILED_DRAWS = 100  # a user's prox cannot be batched, and compiling saves 40 ms on each draw
+COMPILED_DRAWS = 200  # a user's prox cannot be batched, and compiling saves 30 ms on each draw
 # Entries of X for which whole fits run in a thread each. With fewer, Python's lock takes most of
 # the time, and with more, one fit keeps the threads busy.
 THREADED_FITS = range(10**6, 10**7)

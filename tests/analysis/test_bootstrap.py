@@ -49,7 +49,7 @@ def test_every_draw_is_solved_fully(name):
 def test_a_users_prox_gives_the_draws_of_the_built_in_one():
     own = jl.penalty(lambda w: abs(w).sum(), lambda v, step: v - v.clip(-step, step))
     X, y = data("binary")
-    found, expected = (jl.bootstrap(jl.logistic01 + 9 * each, X, y, 100) for each in (own, jl.l1()))
+    found, expected = (jl.bootstrap(jl.logistic01 + 9 * each, X, y, 200) for each in (own, jl.l1()))
     assert_close(found.coef, expected.coef, 1e-6)
 
 
