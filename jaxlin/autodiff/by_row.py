@@ -25,6 +25,8 @@ from jaxlin.core.types import Array
 from jaxlin.interpreter.evaluator import NumpyProgram, kind_of, shared, translated
 
 CAPACITY = 2**15  # numbers in the largest result of a launch, which then stays in the cache
+# The same for NumPy. Threads hand Python's lock over at each operation, so these have to be long.
+NUMPY_CAPACITY = 2**17
 BLOCKS = 64  # a launch computes only as many of its blocks as it needs to
 
 RowFunction = Callable[..., Any]
@@ -102,21 +104,21 @@ def _mapped(function: RowFunction, loss: OfRow, eta: Array, y: Array, *more: Arr
 def _by_numpy(
     program: NumpyProgram, constants: list[Array], rank: int, cost: int, y: Array, *etas: Array
 ) -> Any:
-    """A few thousand rows at a time, so that the intermediate arrays stay in the cache."""
+    """A part at a time, so that the intermediate arrays stay in the cache."""
     layout, fixed = etas[0].shape[rank:], list(map(shared, constants))
-    if len(layout) == 1:
-        etas = tuple([eta[..., None, :] for eta in etas])
-    by_row, (fits, n) = [etas[0], y.T[..., None, :], *etas[1:]], etas[0].shape[-2:]
-    if fits * n * cost <= CAPACITY:
+    eta, *more = [each[..., None, :] for each in etas] if len(layout) == 1 else etas
+    by_row, (fits, n), most = (
+        [eta, y.T[..., None, :], *more],
+        eta.shape[-2:],
+        NUMPY_CAPACITY // cost,
+    )
+    if fits * n <= most:
         return program.results.unflatten([_whole(a, layout) for a in program(fixed + by_row)])
     results: list[Array] = []
-    length = min(n, max(16, CAPACITY // cost))  # NumPy is quickest on long rows
-    for some, rows in itertools.product(
-        runs(0, fits, max(1, CAPACITY // (cost * length))), runs(0, n, length)
-    ):
-        outputs = program(
-            fixed + [a[..., some if a.shape[-2] > 1 else slice(1), rows] for a in by_row]
-        )
+    length = min(n, max(16, most))  # NumPy is quickest on long rows
+    for some, rows in itertools.product(runs(0, fits, max(1, most // length)), runs(0, n, length)):
+        parts = [a[..., some, rows] if a.shape[-2] > 1 else a[..., rows] for a in by_row]
+        outputs = program(fixed + parts)
         results = results or [np.empty((*a.shape[:-2], fits, n), a.dtype) for a in outputs]
         for whole, part in zip(results, outputs, strict=True):
             whole[..., some, rows] = part

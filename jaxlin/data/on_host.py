@@ -19,7 +19,7 @@ from jaxlin.matrices.matrix import HostMatrix
 from jaxlin.matrices.sparse_columns import SparseColumns
 
 # Numbers that a kernel holds for the rows of one block. A Gram matrix needs longer blocks.
-BLOCK_NUMBERS, GRAM_NUMBERS = 2**15, 2**20
+BLOCK_NUMBERS, GRAM_NUMBERS = 2**17, 2**20
 COPIED_SAMPLE = 2**19  # entries; a small sample is read several times
 ONE_BLOCK = 2**15  # with no more multiplications, sharing out the rows costs more than the kernel
 VIEWED_ELEMENTS = 2**20  # a block that is read in place should stay in the cache between products

@@ -165,6 +165,7 @@ def choose(
     # XLA has no quick sparse product, and would compile for each number of parameters in use.
     on_host = sparse or kinks or (in_memory and shape.learned > 0 and not takes_batches)
     factorised = prefers_dense(n, shape, penalty) or (on_host and shape.free <= FACTORISED_IN_USE)
+    by_blas = on_host or working_sets
     solver = named or _solver(summary, penalty, kinks=kinks, exactly=sparse or working_sets)
 
     compiles = jit or (jit is None and named is not None)
@@ -197,9 +198,7 @@ def choose(
         copied=entries <= (COPIED_IF_SAMPLED if samples_rows(solver) else COPIED_ENTRIES),
         factorised=factorised,
         max_factorised=FACTORISED_IN_USE,
-        threaded_blas=in_memory
-        and not (on_host or working_sets)
-        and _leaves_blas_alone(n, shape, execution),
+        threaded_blas=in_memory and not by_blas and _leaves_blas_alone(n, shape, execution),
         threaded_fits=entries in THREADED_FITS,
         batched_draws=(
             named is None

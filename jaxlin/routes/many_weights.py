@@ -34,7 +34,6 @@ from jaxlin.steps.many_models import minimise_models
 BATCH_SIZES = 32, 256  # for a few draws, and for many
 FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is as good as a new one
 WEIGHT_ELEMENTS = 2**23  # of one batch
-LONGER_BLOCKS = 4  # than usual, since adding up so many Hessians takes long
 
 
 class _Draws(Fits):
@@ -47,10 +46,12 @@ class _Draws(Fits):
     ) -> None:
         """``objective`` has the draws' weights. They start at ``x``, and end at about ``value``."""
         self._objective, self._penalties, self._value = objective, penalties, value
-        self._dtype, self._count = dtype, 0
+        self._dtype, self._count, self._distance = dtype, 0, np.zeros(len(penalties))
         self._least_pivot = ILL_CONDITIONED if dtype is float else 10 * ROUGH_PIVOT
         count, size = len(penalties), len(x)
         self._gradients, self._hessians = np.empty((count, size)), np.empty((count, size, size))
+        self._is_sound = np.ones(count, bool)
+        """Marks the latest steps that came from a well-conditioned Hessian."""
         self._evaluate(np.arange(count), x[None], renew=True)
 
     def _evaluate(self, todo: Array, x: Array, *, renew: bool) -> None:
@@ -62,8 +63,7 @@ class _Draws(Fits):
         is_shared = len(x) < count
         theta, dtype = layout.table(x if is_shared else x[fits]), self._dtype if renew else None
         kernel = chain_rule.ManyWeightings(objective.loss, theta, todo[fits], dtype)
-        numbers = len(fits) * layout.outputs // LONGER_BLOCKS + 1
-        gradients, grams = objective.rows.sum(kernel, numbers=numbers)
+        gradients, grams = objective.rows.sum(kernel, numbers=len(fits) * layout.outputs)
         self._gradients[todo] = layout.flat(gradients)[:count]
         if renew:
             grams = np.moveaxis(grams, 0, 1)[:count]
@@ -74,9 +74,10 @@ class _Draws(Fits):
                 typical = np.nan_to_num(hessians, posinf=0, neginf=0).mean(axis=0, dtype=float)
                 self._hessians[todo] += objective.fix_gauge(typical, objective.gauge) - typical
 
-    def propose(self, todo: Array, x: Array) -> Proposals:
-        objective, own = self._objective, [self._penalties[k] for k in todo]
+    def _models(self, todo: Array, x: Array) -> tuple[Array, Array, Kinks | None]:
+        """The Hessians and gradients with those of the smooth penalty, and the rest of it."""
         gradients, hessians = self._gradients[todo], self._hessians[todo]
+        own = [self._penalties[k] for k in todo]
         smooth, kinks = own[0] if own[0] is own[-1] else _stacked(own)
         if smooth is not None and smooth.is_ridge:
             gradients += 2 * smooth.ridge * x
@@ -87,12 +88,16 @@ class _Draws(Fits):
                 gradients[k] += each.value_and_gradient(x[k])[1]
                 hessians[k] = each.added_to(hessians[k], x[k])
         assert isinstance(kinks, Kinks | None)
+        return hessians, gradients, kinks
+
+    def propose(self, todo: Array, x: Array) -> Proposals:
+        objective, (hessians, gradients, kinks) = self._objective, self._models(todo, x)
         z, pivot, complete = minimise_models(hessians, x, gradients, kinks)
         decrement = -np.vecdot(gradients, z - x) - (0 if kinks is None else kinks.change(x, z))
         z = objective.centred(z)
         length, scale = abs(z - x).max(axis=1), hessians.diagonal(axis1=1, axis2=2).max(axis=1)
+        # As in the certificate, coefficients that are all zero borrow a size from the objective.
         least = np.sqrt(BORROWED * np.fmin(self._value / scale, objective.greatest_spread**2))
-        self._distance = np.zeros(len(self._penalties))
         self._distance[todo] = length / (np.fmax(objective.magnitudes(x).max(axis=1), least) + TINY)
         optimality = smooth_optimality(self._distance[todo], decrement, self._value + TINY)
         self._count += 1
