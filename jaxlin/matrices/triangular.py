@@ -1,4 +1,4 @@
-"""Cholesky's method and triangular solves on the host, in blocks.
+"""Linear systems on the host: Cholesky's method and triangular solves, in blocks.
 
 NumPy has no triangular solve, and importing SciPy's takes longer than most fits. So the blocks on
 the diagonal are inverted, as accelerators do, and all the rest is matrix products. That also keeps

@@ -36,8 +36,8 @@ FRESH = 3e-3  # after a shorter step than this, relatively, the last Hessian is 
 WEIGHT_ELEMENTS = 2**23  # of one batch
 
 
-class _Draws(Fits):
-    """A batch of draws. Each array has an entry or a row for each."""
+class _Batch(Fits):
+    """Draws that are solved together."""
 
     max_steps, least_left, negligible = 10, 0.02, 5e-3
 
@@ -51,7 +51,7 @@ class _Draws(Fits):
         count, size = len(penalties), len(x)
         self._gradients, self._hessians = np.empty((count, size)), np.empty((count, size, size))
         self._is_sound = np.ones(count, bool)
-        """Marks the latest steps that came from a well-conditioned Hessian."""
+        """For each of the latest steps, whether it came from a well-conditioned Hessian."""
         self._evaluate(np.arange(count), x[None], renew=True)
 
     def _evaluate(self, todo: Array, x: Array, *, renew: bool) -> None:
@@ -67,6 +67,7 @@ class _Draws(Fits):
         self._gradients[todo] = layout.flat(gradients)[:count]
         if renew:
             grams = np.moveaxis(grams, 0, 1)[:count]
+            # Assembling the places of the entries shows where every draw's have to go.
             places = PairGrams(np.arange(grams[0].size).reshape(grams[0].shape))
             hessians = grams.reshape(count, -1)[:, assembled(places, layout.entries)]
             self._hessians[todo] = hessians
@@ -78,7 +79,8 @@ class _Draws(Fits):
         """The Hessians and gradients with those of the smooth penalty, and the rest of it."""
         gradients, hessians = self._gradients[todo], self._hessians[todo]
         own = [self._penalties[k] for k in todo]
-        smooth, kinks = own[0] if own[0] is own[-1] else _stacked(own)
+        is_shared = all(each is own[0] for each in own)  # unless each draw standardises anew
+        smooth, kinks = own[0] if is_shared else _stacked(own)
         if smooth is not None and smooth.is_ridge:
             gradients += 2 * smooth.ridge * x
             np.einsum("kii->ki", hessians)[:] += 2 * smooth.ridge
@@ -155,7 +157,7 @@ class ManyWeights:
         penalties = [Parts(objective.smooth, objective.nonsmooth)] * count
         if self._restandardized:
             penalties = [self._penalty(units) for units in self._units(rows)]
-        draws = _Draws(objective, penalties, self._x, self._value, self._dtype)
+        draws = _Batch(objective, penalties, self._x, self._value, self._dtype)
         found = Solutions.unsolved(np.tile(self._x, (count, 1)))
         # The steps converge only linearly, so they need a margin that Newton's would not.
         batched_newton(draws, found, np.arange(count), options.tol / 5, options.max_iter)

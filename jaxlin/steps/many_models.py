@@ -13,7 +13,7 @@ from jaxlin.core.types import Array
 from jaxlin.objectives.kinks import Kinks
 from jaxlin.steps.cholesky import SINGULAR
 from jaxlin.steps.fista import Descent, Iterate, fista_step
-from jaxlin.steps.proximal_model import NEGLIGIBLE, SLACK
+from jaxlin.steps.proximal_model import ROUNDING, SLACK, is_negligible
 
 ROUNDS = 8
 GRADIENT_STEPS = 4  # in the first round; each later round takes half as many again
@@ -60,8 +60,7 @@ def _face_steps(
     settled = face.free | (abs(kinks.residual(*new)) <= SLACK * kinks.total_strength)
     complete = (pivot > 0) & (settled & (z == old.z + step)).all(axis=1)
     if face.group_hessian is not None:  # the norms curve, so one step is not exact
-        allowed = NEGLIGIBLE * abs(z - x).max(axis=1) + 1e-12 * abs(z).max(axis=1)
-        complete &= abs(step).max(axis=1) <= allowed
+        complete &= is_negligible(step, x, z, ROUNDING)
     change = np.vecdot(old.slope + new.slope, z - old.z) / 2 + kinks.change(old.z, z)
     kept = (complete | (change < 0))[:, None]
     return Iterate(*np.where(kept, new, old)), pivot, complete

@@ -32,6 +32,7 @@ EAGER_ROUNDS = 2
 ENOUGH = 1e-3  # far from the minimum, a round that adds less than this share of the gain is last
 SLACK = 1e-10  # by how much, relatively, the slope on a zero coefficient may exceed its strength
 NEGLIGIBLE = 1e-3  # a Newton correction this small, beside the whole step, ends the iteration
+ROUNDING = 1e-12  # a relative move that is not worth resolving
 SEMISMOOTH_STEPS = 12
 
 
@@ -49,8 +50,13 @@ class _Model(NamedTuple):
         return (old.slope + new.slope) @ (new.z - old.z) / 2 + self.penalty.change(old.z, new.z)
 
     def is_negligible(self, correction: Array, z: Array, rounding: float) -> Flag:
-        whole = NEGLIGIBLE * abs(z - self.point.x).max()
-        return abs(correction).max() <= whole + rounding * abs(z).max()
+        return is_negligible(correction, self.point.x, z, rounding)
+
+
+def is_negligible(correction: Array, x: Array, z: Array, rounding: float) -> Flag:
+    """Whether a correction is small beside the whole step from ``x`` to ``z``, for each row."""
+    whole = NEGLIGIBLE * abs(z - x).max(axis=-1)
+    return abs(correction).max(axis=-1) <= whole + rounding * abs(z).max(axis=-1)
 
 
 class _FaceStep(NamedTuple):
@@ -148,7 +154,7 @@ def _face_step(model: _Model, old: Iterate) -> _FaceStep:
     exact: Flag = np.True_
     shortest = reach
     if face.group_hessian is not None:
-        exact = model.is_negligible(solved.step, old.z + solved.step, loosened(1e-12, old.z))
+        exact = model.is_negligible(solved.step, old.z + solved.step, loosened(ROUNDING, old.z))
         shortest = xp.where(exact, reach, 1e-3 * xp.minimum(reach, 1.0))
     new, size = while_loop(
         lambda s: (s[1] > 1) | ((s[1] > shortest) & ~(model.change(old, s[0]) < 0)),
