@@ -78,7 +78,7 @@ def chart(results: dict[str, list[dict]], path: Path) -> None:
         bars = axes.barh(range(len(ratios)), [each - 1 for each in ratios], left=1, color=colours)
         axes.bar_label(bars, list(map(_times, ratios)), padding=3, fontsize=8)
         axes.axvline(1, color="black", linewidth=1)
-        axes.set(xscale="log", xlim=(0.02, 200), title=title)
+        axes.set(xscale="log", xlim=(0.008, 200), title=title)
         axes.set_xticks(TICKS, [f"{tick}x" for tick in TICKS])
         axes.spines[["top", "right"]].set_visible(False)
     both[0].set_yticks(range(len(results)), [f"{key}: {WORKLOADS[key].title}" for key in results])
