@@ -52,9 +52,8 @@ class Batch(NamedTuple):
         """Apply the rows' weights. Dead rows are masked, since zero times NaN is NaN."""
         xp, weights = namespace(values, self.live, self.observed.weights), self.observed.weights
         if weights is not None:
-            values = values * weights.T.reshape(
-                *[1] * (values.ndim - weights.ndim), *weights.T.shape
-            )
+            leading = (1,) * (values.ndim - weights.ndim)
+            values = values * weights.T.reshape(*leading, *weights.T.shape)
         if self.live is None:
             return values
         return xp.where(xp.broadcast_to(self.live, values.shape), values, 0.0)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from jax.lax import GatherScatterMode
-from numpy.typing import NDArray
 
-Values = NDArray[Any]
+from jaxlin.interpreter.elementwise import Values
 
 
 def dynamic_slice(eqn: Any, operand: Values, *starts: Values) -> Values:

@@ -14,7 +14,7 @@ from jaxlin.matrices.block import PairGrams, assembled
 from jaxlin.matrices.matrix import Entries, all_entries
 
 GRAM_ELEMENTS = 2**16  # a panel of this size and its weighted copy stay in L2
-PAIR_ELEMENTS = 2**19
+PAIR_ELEMENTS = 2**19  # how many products of two columns are held at once
 
 
 class DenseColumns:

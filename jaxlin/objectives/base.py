@@ -105,7 +105,7 @@ class Objective(Record):
         """The same objective, evaluated by NumPy if it would otherwise be one compiled program."""
         return self
 
-    def solving[T](self, function: Callable[..., T], *args: Any) -> T:
+    def solving(self, function: Callable[..., Array], *args: Any) -> Array:
         """``function(self, *args)``, compiled if a whole solve would be."""
         return call(function, self, *args) if self.traceable else function(self, *args)
 

@@ -271,7 +271,7 @@ def streams_memory_map(n: int, p: int, size_in_bytes: int) -> bool:
     return size_in_bytes > STREAMED_BYTES and n > p and p <= FACTORISED_IF_TALL
 
 
-def fits_one_tile(n: int, shape: Shape) -> bool:
+def _fits_one_tile(n: int, shape: Shape) -> bool:
     return (n + 128) * shape.width <= COMPACT_ELEMENTS
 
 
@@ -312,7 +312,7 @@ def _solver(summary: Summary, penalty: Penalty, *, kinks: bool, exactly: bool) -
 def _is_small(n: int, shape: Shape) -> bool:
     size = shape.size
     each_row = size * (size + shape.width) / 2 + 30 * size + 200 * shape.rows**2
-    return n * each_row + size**3 / 6 <= SMALL_WORK and fits_one_tile(n, shape)
+    return n * each_row + size**3 / 6 <= SMALL_WORK and _fits_one_tile(n, shape)
 
 
 def _leaves_blas_alone(n: int, shape: Shape, execution: Execution) -> bool:

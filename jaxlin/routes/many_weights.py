@@ -147,11 +147,8 @@ class ManyWeights:
 
     def solve(self, scheme: Scheme, options: Options) -> tuple[Array, Array, Array]:
         """The coefficients, intercepts and convergence of each draw in ``scheme``."""
-        problem, coordinates, count = (
-            self._problem.weighted(scheme),
-            self._coordinates,
-            self.batch_size,
-        )
+        problem = self._problem.weighted(scheme)
+        coordinates, count = self._coordinates, self.batch_size
         rows = problem.rows(problem.observed, coordinates.scaling, self._execution)
         objective = self._objective.replace(rows=rows)
         penalties = [Parts(objective.smooth, objective.nonsmooth)] * count

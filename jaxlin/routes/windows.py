@@ -12,10 +12,10 @@ from jaxlin.routes.working_sets import WorkingSetFit, assessed, solve_on_working
 from jaxlin.solvers.many_strengths import Method
 from jaxlin.solvers.solutions import Solutions
 from jaxlin.steps.proximal_model import SLACK
-from jaxlin.steps.shared_model import STRENGTHS_A_PRODUCT
 
 WINDOW_RATIO = 0.45  # strengths within this factor of one another can share a Hessian
 QUADRATIC_WINDOW = 48  # and any can if the loss is quadratic
+STRENGTHS_A_PRODUCT = 8  # a product with this many vectors takes twice as long as with one
 TALL = 20  # rows for each parameter, from which passes cost so much that wider windows pay
 LOOKBACK = 4  # strengths over which a trend is taken
 MAX_REACH = 4  # how many times as far it is carried forward

@@ -16,7 +16,6 @@ from jaxlin.steps.fista import Descent, Iterate, fista_step
 from jaxlin.steps.newton_step import newton_step
 from jaxlin.steps.proximal_model import ROUNDING
 
-STRENGTHS_A_PRODUCT = 8  # a product with this many vectors takes twice as long as with one
 MAX_STEPS = 400  # by then a factorisation for each strength would have been as quick
 ACCURACY = 0.02  # the share of the proximal gradient that a step may leave
 LEAST_SHARE = 1e-4  # of the weight, for a strength that is already far nearer than the others
